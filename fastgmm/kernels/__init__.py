@@ -1,0 +1,1 @@
+"""Numba code: vector primitives, the steps of a pass, the parallel driver and compilation."""

@@ -1,0 +1,42 @@
+"""The vector registers of the CPU that Numba compiles for, and the shapes that fit them."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from numba.core.registry import cpu_target
+
+# (triple, CPU name, features), after NUMBA_CPU_NAME and NUMBA_CPU_FEATURES have had their say.
+TARGET: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+
+_FEATURES = TARGET[2].split(",")
+_REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+_REGISTERS = 32 if "+avx512f" in _FEATURES or TARGET[0].startswith(("aarch64", "arm64")) else 16
+
+# Components that share one load of the rows in the diagonal kernels.
+GROUP = _REGISTERS // 8
+
+
+def lanes(real: np.dtype) -> int:
+    """Numbers in one register."""
+    return _REGISTER_BYTES // real.itemsize
+
+
+def wide(real: np.dtype) -> int:
+    """Numbers in four registers: enough independent work to hide an FMA's latency."""
+    return 4 * lanes(real)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+@cache
+def side(n_features: int) -> int:
+    """Side of the square of accumulators that covers this many features at the least cost.
+
+    Larger squares reuse each load more often; smaller ones waste less on padding.
+    """
+    sides = (4, 3, 2) if _REGISTERS == 32 else (3, 2)
+    return min(sides, key=lambda side: round_up(n_features, side) ** 2 * (1 + 1 / side))

@@ -1,0 +1,190 @@
+"""Weighted moments of a tile about each component's own centre, added into float64 totals.
+
+With t = x[:, i] - centres[c] and r = r[c, i], the sums over i are of r, r t and r t t'. They are
+stored in the order in which registers produce them; the `*_layout` functions say where each is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgmm.kernels import cpu
+from fastgmm.kernels.compilation import Doubles, Integers, Reals, kernel
+from fastgmm.kernels.tiles import add_row_sums
+from fastgmm.kernels.vector import (
+    add_lower_outer,
+    add_outer,
+    count_bits,
+    fma,
+    gather,
+    load,
+    load_grid,
+    lowest_bit,
+    positive_lanes,
+    repeat,
+    stack,
+    store,
+    sums_width,
+    zeros,
+)
+
+_PAIR = cpu.GROUP // 2
+
+
+class Layout(NamedTuple):
+    """Where the moments are in a record of `size` totals, which serves `group` components."""
+
+    group: int
+    size: int
+    zeroth: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+
+
+@kernel
+def diagonal(real: np.dtype, side: int, squares: bool) -> Callable[..., None]:
+    """The sums of r and r t and, if `squares`, of r t^2."""
+    L, cells = cpu.lanes(real), _PAIR * side
+    width = sums_width(2 * cells if squares else cells)
+
+    def body(
+        x: Reals, r: Reals, pitch: int, d: int, k: int, centres: Reals, totals: Doubles, count: int
+    ) -> None:
+        for c in range(0, k, _PAIR):
+            shares = r + c * pitch
+            zeroth = zeros(x, _PAIR, L)
+            for i in range(0, count, L):
+                zeroth += load(shares + i, _PAIR, L, pitch)
+            add_row_sums(totals, zeroth, _PAIR)
+            totals += _PAIR
+            for j in range(0, d, side):
+                centre = load_grid(centres + (c * d + j), _PAIR, side, d)
+                first, second = zeros(x, cells, L), zeros(x, cells, L)
+                for i in range(0, count, L):
+                    t = load(x + (j * pitch + i), side, L, pitch) - centre
+                    share = repeat(load(shares + i, _PAIR, L, pitch), side)
+                    if squares:
+                        weighted = share * t
+                        first += weighted
+                        second = fma(weighted, t, second)
+                    else:
+                        first = fma(share, t, first)
+                if squares:
+                    add_row_sums(totals, stack(first, second), width)
+                else:
+                    add_row_sums(totals, first, width)
+                totals += width
+
+    return body
+
+
+@lru_cache(maxsize=8)
+def diagonal_layout(d: int, squares: bool) -> Layout:
+    side = cpu.side(d)
+    cells = _PAIR * side
+    width = sums_width(2 * cells if squares else cells)
+    member, (band, within) = np.arange(_PAIR), np.divmod(np.arange(d), side)
+    first = _PAIR + band * width + member[:, None] * side + within
+    return Layout(_PAIR, _PAIR + -(-d // side) * width, member, first, first + cells)
+
+
+def _widths(side: int) -> tuple[int, int]:
+    """Totals for a square on the diagonal (triangle, first and zeroth moments), and below it."""
+    return sums_width(side * (side + 1) // 2 + side + 1), sums_width(side * side)
+
+
+@kernel
+def scatter(real: np.dtype, side: int) -> Callable[..., None]:
+    """The sums of r, r t and the lower triangle of r t t'.
+
+    When at most `few` rows have r > 0, they alone are visited, through a copy in `spare`, which
+    has room for side + 1 + d features.
+    """
+    L, triangle, square = cpu.lanes(real), side * (side + 1) // 2, side * side
+    on_diagonal, below = _widths(side)
+
+    def body(
+        x: Reals,
+        r: Reals,
+        pitch: int,
+        d: int,
+        k: int,
+        centres: Reals,
+        totals: Doubles,
+        spare: Reals,
+        index: Integers,
+        few: int,
+        count: int,
+    ) -> None:
+        for c in range(k):
+            rows, shares, n, centre = x, r + c * pitch, count, centres + c * d
+            active = 0
+            for i in range(0, count, L):
+                active += count_bits(positive_lanes(load(shares + i, 1, L, 0)))
+            if active <= few:
+                n = 0
+                for i in range(0, count, L):
+                    bits = positive_lanes(load(shares + i, 1, L, 0))
+                    while bits:
+                        index[n] = i + lowest_bit(bits)
+                        bits &= bits - 1
+                        n += 1
+                store(index + n, zeros(index, 1, L), 0)
+                kept, rows = spare + side * pitch, spare + (side + 1) * pitch
+                for i in range(0, n, L):
+                    store(kept + i, gather(shares, index + i, L), 0)
+                    for j in range(d):
+                        store(rows + (j * pitch + i), gather(x + j * pitch, index + i, L), 0)
+                store(kept + n, zeros(x, 1, L), 0)
+                shares = kept
+            for a in range(0, d, side):
+                mean = load(centre + a, side, 1, 1)
+                zeroth, first, second = zeros(x, 1, L), zeros(x, side, L), zeros(x, triangle, L)
+                for i in range(0, n, L):
+                    share = load(shares + i, 1, L, 0)
+                    t = load(rows + (a * pitch + i), side, L, pitch) - mean
+                    weighted = share * t
+                    store(spare + i, weighted, pitch)
+                    zeroth += share
+                    first += weighted
+                    second = add_lower_outer(weighted, t, second)
+                add_row_sums(totals, stack(second, first, zeroth), on_diagonal)
+                totals += on_diagonal
+                for b in range(0, a, side):
+                    mean = load(centre + b, side, 1, 1)
+                    cross = zeros(x, square, L)
+                    for i in range(0, n, L):
+                        t = load(rows + (b * pitch + i), side, L, pitch) - mean
+                        cross = add_outer(load(spare + i, side, L, pitch), t, cross)
+                    add_row_sums(totals, cross, below)
+                    totals += below
+
+    return body
+
+
+def few_rows(real: np.dtype, d: int, tile: int) -> int:
+    """The most rows of a tile for which a copy pays. It takes about a cycle for each number."""
+    dense = d * (d + 3) / (4 * cpu.lanes(real))
+    return int(0.8 * tile * dense / (dense + d + 4))
+
+
+@lru_cache(maxsize=2)
+def scatter_layout(d: int) -> Layout:
+    side = cpu.side(d)
+    on_diagonal, below = _widths(side)
+    triangle = side * (side + 1) // 2
+    band, within = np.divmod(np.arange(d), side)
+    start = band * on_diagonal + band * (band - 1) // 2 * below
+    lower = np.where(
+        band[:, None] == band,
+        (start + within * (within + 1) // 2)[:, None] + within,
+        (start + on_diagonal + within * side)[:, None] + band * below + within,
+    )
+    second = np.where(np.tri(d, dtype=bool), lower, lower.T)
+    size = int(start[-1] + on_diagonal + band[-1] * below)
+    first = start + triangle + within
+    return Layout(1, size, np.array([triangle + side]), first[None], second[None])

@@ -1,0 +1,92 @@
+"""The one parallel region, and the cases in which it must not be entered.
+
+GNU OpenMP kills or hangs a child that was forked after it started, and Numba's `workqueue` layer
+aborts when two Python threads enter it. In both cases the calling thread does all the work itself.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import multiprocessing
+import os
+import threading
+from typing import Any
+
+import joblib
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from fastgmm.kernels.compilation import compile_cached
+
+_Worker = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
+_region = threading.Lock()
+
+
+def _close_region() -> None:
+    _region.acquire(blocking=False)
+
+
+def _started_in_parent() -> bool:
+    """Whether this import may be happening in a forked child of a process that had threads."""
+    try:
+        numba.threading_layer()
+    except ValueError:
+        return False
+    forks = multiprocessing.get_start_method(allow_none=True) not in ("spawn", "forkserver")
+    return forks and multiprocessing.parent_process() is not None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_region)
+if _started_in_parent():
+    _close_region()
+
+
+@functools.cache
+def available() -> int:
+    """The CPUs this process may use. Numba alone ignores container quotas and OMP_NUM_THREADS."""
+    limits = [numba.config.NUMBA_NUM_THREADS, joblib.cpu_count()]
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(min(*limits, int(asked)) if asked.isdecimal() and int(asked) else min(limits))
+
+
+def run(worker: int, job: np.ndarray, n_threads: int) -> None:
+    """Call the C function `worker(job, thread)` on up to `n_threads` threads, without the GIL."""
+    if n_threads == 1 or not _region.acquire(blocking=False):
+        _Worker(worker)(job.ctypes.data, 0)
+        return
+    try:
+        fan_out, before = _fan_out(), numba.get_num_threads()
+        numba.set_num_threads(min(n_threads, numba.config.NUMBA_NUM_THREADS))
+        try:
+            fan_out(worker, job.ctypes.data, n_threads)
+        finally:
+            numba.set_num_threads(before)
+    finally:
+        _region.release()
+
+
+@intrinsic
+def _call_worker(context: Any, worker: Any, job: Any, thread: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        function = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
+        builder.call(builder.inttoptr(args[0], function.as_pointer()), args[1:])
+        return context.get_constant(types.int64, 0)
+
+    return types.int64(types.int64, types.int64, types.int64), lower
+
+
+@functools.cache
+def _fan_out() -> Any:
+    def fan_out(worker: int, job: int, n_threads: int) -> int:
+        failures = 0  # always 0: the sum keeps Numba from removing a loop that stores nothing
+        for thread in numba.prange(n_threads):
+            failures += _call_worker(worker, job, thread)
+        return failures
+
+    signature = types.int64(types.int64, types.int64, types.int64)
+    return compile_cached(numba.njit, fan_out, signature, "fan_out", parallel=True, nogil=True)
