@@ -1,0 +1,343 @@
+"""One class for each covariance type: its algebra, and the kernels that serve it.
+
+Covariances, scatter and factors have the shapes of scikit-learn's `covariances_`. A factor F
+whitens: F cov F' = I. It is lower triangular, or the reciprocal standard deviations.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import linalg
+
+from fastgmm.kernels import distances, moments
+from fastgmm.kernels.cholesky import inverse_factors
+from fastgmm.kernels.driver import Relative
+from fastgmm.model.tile import Tile
+
+if TYPE_CHECKING:
+    from fastgmm.model.mixture import Mixture
+
+Array = np.ndarray
+# Reads a slot of totals: the sums of r, r t and r t t' for t = x - centre, and the points about
+# which the last was really taken.
+Reader = Callable[[Array], tuple[Array, Array, Array, Array]]
+
+_JITTERS = 10.0 ** np.arange(-13, 1)
+
+
+class IllDefinedCovarianceError(ValueError):
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message
+            or "Fitting the mixture model failed because some components have ill-defined "
+            "empirical covariance (for instance caused by singleton or collapsed samples). Try to "
+            "decrease the number of components, increase reg_covar, or scale the input data."
+        )
+
+
+class Covariance(ABC):
+    name: str
+    requirement: str  # what makes a covariance or a precision valid
+
+    @abstractmethod
+    def shape(self, k: int, d: int) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def n_parameters(self, k: int, d: int) -> int: ...
+
+    @abstractmethod
+    def outer(self, weights: Array, a: Array) -> Array:
+        """The scatter of one row a[c] of weight weights[c] in each component c."""
+
+    @abstractmethod
+    def per_scatter(self, values: Array) -> Array:
+        """One value for each component, shaped, or pooled, to go with the scatter."""
+
+    @abstractmethod
+    def add_ridge(self, covariances: Array, ridge: Array) -> Array:
+        """Add `ridge` (d,) to the variances, in place."""
+
+    @abstractmethod
+    def variances(self, covariances: Array) -> Array:
+        """The diagonals, as an array that broadcasts against (k, d)."""
+
+    @abstractmethod
+    def factorise(self, covariances: Array, n_threads: int, jitter: bool = False) -> Array:
+        """The factors. `jitter` repairs, in place, a covariance that rounding has made singular."""
+
+    @abstractmethod
+    def precisions(self, factors: Array) -> Array: ...
+
+    @abstractmethod
+    def precision_diagonals(self, factors: Array) -> Array:
+        """As `variances`, for the precisions."""
+
+    @abstractmethod
+    def transpose(self, factors: Array) -> Array:
+        """Convert between factors and scikit-learn's `precisions_cholesky_`."""
+
+    @abstractmethod
+    def colour(self, noise: Array, factors: Array, component: int) -> Array:
+        """Give white `noise` (n, d) the covariance of a component."""
+
+    @abstractmethod
+    def add_distances(self, tile: Tile, mixture: Mixture, careful: bool) -> None:
+        """Add the steps that write squared distances to `tile.r`."""
+
+    @abstractmethod
+    def add_moments(self, tile: Tile, centres: Array, origin: Array | None) -> Reader:
+        """Add the steps that sum moments. With an `origin`, scatter may be taken about it."""
+
+    def single_shape(self, d: int) -> tuple[int, ...]:
+        """The shape of one covariance."""
+        return self.shape(1, d)[1:]
+
+    def log_determinants(self, factors: Array, d: int) -> Array:
+        """log det F, of shape (k,) or (1,)."""
+        logs = np.log(self.variances(factors))
+        return logs.sum(axis=1) * (d / logs.shape[1])
+
+    def pool(self, scatter: Array) -> Array:
+        """The scatter of a mixture from that of its components, stacked."""
+        return scatter
+
+    def sharing(self, k: int) -> int:
+        """How many components share one covariance."""
+        return 1
+
+
+class Full(Covariance):
+    name, requirement = "full", "symmetric, positive-definite"
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return k, d, d
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k // self.sharing(k) * d * (d + 1) // 2
+
+    def outer(self, weights: Array, a: Array) -> Array:
+        a = a * np.sqrt(weights)[:, None]  # the same factor twice keeps it exactly symmetric
+        return a[:, :, None] * a[:, None, :]
+
+    def per_scatter(self, values: Array) -> Array:
+        return values[:, None, None]
+
+    def add_ridge(self, covariances: Array, ridge: Array) -> Array:
+        self.variances(covariances)[...] += ridge
+        return covariances
+
+    def variances(self, covariances: Array) -> Array:
+        return np.einsum("kii->ki", _stacked(covariances))
+
+    def factorise(self, covariances: Array, n_threads: int, jitter: bool = False) -> Array:
+        matrices = _stacked(covariances)
+        factors = inverse_factors(matrices, n_threads)
+        for c in np.isnan(factors[:, 0, 0]).nonzero()[0]:
+            variances = matrices[c].diagonal().copy()
+            for relative in _JITTERS if jitter else ():
+                np.fill_diagonal(matrices[c], variances * (1 + relative))
+                factors[c] = inverse_factors(matrices[c : c + 1], 1)[0]
+                if not np.isnan(factors[c, 0, 0]):
+                    break
+            else:
+                raise IllDefinedCovarianceError
+        return factors.reshape(covariances.shape)
+
+    def precisions(self, factors: Array) -> Array:
+        return self.transpose(factors) @ factors
+
+    def precision_diagonals(self, factors: Array) -> Array:
+        return np.einsum("kij,kij->kj", _stacked(factors), _stacked(factors))
+
+    def transpose(self, factors: Array) -> Array:
+        return factors.swapaxes(-1, -2)
+
+    def colour(self, noise: Array, factors: Array, component: int) -> Array:
+        factor = _stacked(factors)[component % len(_stacked(factors))]
+        return linalg.solve_triangular(factor, noise.T, lower=True).T
+
+    def add_distances(self, tile: Tile, mixture: Mixture, careful: bool) -> None:
+        k, d = tile.k, tile.d
+        factors = np.broadcast_to(mixture.factors, (k, tile.n_features, tile.n_features))
+        operands = tile.pad(mixture.means, k, d), tile.pad(factors, k, d, d)
+        step = distances.triangular(tile.real, tile.side, True)
+        tile.add(step, tile.x, tile.pitch, d, k, *operands, tile.r, work=k * d * d // 2)
+
+    def add_moments(self, tile: Tile, centres: Array, origin: Array | None) -> Reader:
+        return _add_scatter(tile, tile.r, centres)
+
+
+class Tied(Full):
+    """Whitens each row once, and takes one scatter of all rows, about the mixture's mean.
+
+    Both lose digits when components lie very far apart; then it computes as `Full` does.
+    """
+
+    name = "tied"
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return d, d
+
+    def single_shape(self, d: int) -> tuple[int, ...]:
+        return d, d
+
+    def sharing(self, k: int) -> int:
+        return k
+
+    def outer(self, weights: Array, a: Array) -> Array:
+        a = a * np.sqrt(weights)[:, None]
+        return np.einsum("ki,kj->ij", a, a)
+
+    def per_scatter(self, values: Array) -> Array:
+        return np.asarray(values.sum())
+
+    def pool(self, scatter: Array) -> Array:
+        return scatter.sum(axis=0)
+
+    def add_distances(self, tile: Tile, mixture: Mixture, careful: bool) -> None:
+        if careful:
+            return super().add_distances(tile, mixture, careful)
+        d, white = tile.d, tile.lines(tile.d)
+        origin = mixture.origin.astype(tile.real)
+        operands = tile.pad(origin, d), tile.pad(mixture.factors, d, d)
+        step = distances.triangular(tile.real, tile.side, False)
+        tile.add(step, tile.x, tile.pitch, d, 1, *operands, white, work=d * d // 2)
+        means = np.einsum("ij,kj->ki", mixture.factors, mixture.means - origin)
+        return _add_diagonal_distances(tile, white, means, np.ones(tile.k))
+
+    def add_moments(self, tile: Tile, centres: Array, origin: Array | None) -> Reader:
+        if origin is None:
+            each = _add_scatter(tile, tile.r, centres)
+
+            def read_pooled(totals: Array) -> tuple[Array, Array, Array, Array]:
+                counts, sums, scatter, _ = each(totals)
+                return counts, sums, self.pool(scatter), centres
+
+            return read_pooled
+        first = add_diagonal_moments(tile, centres, squares=False)
+        overall = _add_scatter(tile, tile.w, origin[None])
+        return lambda totals: (*first(totals)[:2], overall(totals)[2][0], origin)
+
+
+class Diagonal(Covariance):
+    name, requirement = "diag", "positive"
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return k, d
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return int(np.prod(self.shape(k, d)))
+
+    def _reduce(self, variances: Array) -> Array:
+        """From a variance for each feature to this type's covariance."""
+        return variances
+
+    def outer(self, weights: Array, a: Array) -> Array:
+        return self._reduce(weights[:, None] * a * a)
+
+    def per_scatter(self, values: Array) -> Array:
+        return values[:, None]
+
+    def add_ridge(self, covariances: Array, ridge: Array) -> Array:
+        covariances += self._reduce(ridge)
+        return covariances
+
+    def variances(self, covariances: Array) -> Array:
+        return covariances.reshape(len(covariances), -1)
+
+    def factorise(self, covariances: Array, n_threads: int, jitter: bool = False) -> Array:
+        if not (covariances.min() > 0 and covariances.max() < np.inf):
+            raise IllDefinedCovarianceError
+        return 1 / np.sqrt(covariances)
+
+    def precisions(self, factors: Array) -> Array:
+        return factors**2
+
+    def precision_diagonals(self, factors: Array) -> Array:
+        return self.variances(factors**2)
+
+    def transpose(self, factors: Array) -> Array:
+        return factors
+
+    def colour(self, noise: Array, factors: Array, component: int) -> Array:
+        return noise / factors[component]
+
+    def add_distances(self, tile: Tile, mixture: Mixture, careful: bool) -> None:
+        _add_diagonal_distances(tile, tile.x, mixture.means, mixture.factors**2)
+
+    def add_moments(self, tile: Tile, centres: Array, origin: Array | None) -> Reader:
+        read = add_diagonal_moments(tile, centres, squares=True)
+
+        def read_reduced(totals: Array) -> tuple[Array, Array, Array, Array]:
+            counts, sums, squares, _ = read(totals)
+            return counts, sums, self._reduce(squares), centres
+
+        return read_reduced
+
+
+class Spherical(Diagonal):
+    name = "spherical"
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k,)
+
+    def _reduce(self, variances: Array) -> Array:
+        return np.asarray(variances.mean(axis=-1))
+
+    def per_scatter(self, values: Array) -> Array:
+        return values
+
+
+FULL, TIED, DIAGONAL, SPHERICAL = Full(), Tied(), Diagonal(), Spherical()
+BY_NAME: dict[str, Covariance] = {kind.name: kind for kind in (FULL, TIED, DIAGONAL, SPHERICAL)}
+
+
+def _stacked(matrices: Array) -> Array:
+    return matrices if matrices.ndim == 3 else matrices[None]
+
+
+def _add_diagonal_distances(tile: Tile, x: Relative, means: Array, precisions: Array) -> None:
+    k, d = tile.grouped_k, tile.n_features
+    operands = tile.pad(means, k, d), tile.pad(precisions, k, *precisions.shape[1:])
+    step = distances.diagonal(tile.real, precisions.ndim == 2)
+    tile.add(step, x, tile.pitch, d, k, *operands, tile.r, work=precisions.ndim * k * d)
+
+
+def add_diagonal_moments(tile: Tile, centres: Array, squares: bool) -> Reader:
+    k, d = centres.shape
+    layout = moments.diagonal_layout(d, squares)
+    totals, place = tile.program.totals(-(-k // layout.group) * layout.size)
+    step = moments.diagonal(tile.real, tile.side, squares)
+    operand = tile.pad(centres, tile.grouped_k, tile.d)
+    tile.add(step, tile.x, tile.r, tile.pitch, tile.d, k, operand, totals, work=2 * k * d)
+    return _reader(layout, place, centres)
+
+
+def _add_scatter(tile: Tile, shares: Relative, centres: Array) -> Reader:
+    k, d = centres.shape
+    layout = moments.scatter_layout(d)
+    totals, place = tile.program.totals(k * layout.size)
+    spare, index = tile.lines(tile.side + 1 + tile.d), tile.program.scratch(8 * tile.pitch)
+    tile.add(
+        moments.scatter(tile.real, tile.side),
+        *(tile.x, shares, tile.pitch, tile.d, k, tile.pad(centres, k, tile.d), totals),
+        *(spare, index, moments.few_rows(tile.real, d, tile.rows)),
+        work=k * d * d // 2,
+    )
+    return _reader(layout, place, centres)
+
+
+def _reader(layout: moments.Layout, place: slice, centres: Array) -> Reader:
+    def read(totals: Array) -> tuple[Array, Array, Array, Array]:
+        records = totals[place].reshape(-1, layout.size)
+        zeroth, first, second = (
+            records.take(at, axis=1, mode="clip").reshape(-1, *at.shape[1:])[: len(centres)]
+            for at in (layout.zeroth, layout.first, layout.second)
+        )
+        return zeroth, first, second, centres
+
+    return read

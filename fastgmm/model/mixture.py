@@ -1,0 +1,102 @@
+"""A Gaussian mixture as immutable float64 data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastgmm.model.covariance import SPHERICAL, Array, Covariance
+from fastgmm.model.tile import FLOAT32, FLOAT64
+
+# Rounding errors grow by the square of a distance from the centre of a sum, measured in units of
+# the thinnest direction. These limits keep a covariance right to about 1e-9, or 1e-4 in float32.
+_MOST_GROWTH = {FLOAT64: 1e7, FLOAT32: 1e3}
+_NEAR = 4.0**2  # this close to its centre, in standard deviations, a sum is as good as it gets
+# What float32 lanes can serve to about 1e-4: a variance over the variance that remains when the
+# other features are known, the same for a squared mean, and the range of the variances.
+_FLOAT32_CONDITION, _FLOAT32_OFFSET, _FLOAT32_RANGE = 1e4, 1e7, 1e20
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    kind: Covariance
+    weights: Array  # (k,)
+    means: Array  # (k, d)
+    covariances: Array
+    factors: Array
+    log_weights: Array  # (k,); a variational model has its corrections in here
+
+    @classmethod
+    def of(
+        cls, kind: Covariance, weights: Array, means: Array, covariances: Array, factors: Array
+    ) -> Mixture:
+        with np.errstate(divide="ignore"):
+            return cls(kind, weights, means, covariances, factors, np.log(weights))
+
+    @classmethod
+    def around(cls, centres: Array, variance: float) -> Mixture:
+        """Equal round components, so that the likeliest is the nearest."""
+        ones = np.ones(len(centres))
+        scale = ones / math.sqrt(variance)
+        return cls(SPHERICAL, ones / len(ones), centres, variance * ones, scale, 0 * ones)
+
+    @cached_property
+    def origin(self) -> Array:
+        """The mean of the mixture; exact in a feature that all components agree on."""
+        heaviest = self.means[self.weights.argmax()]
+        return heaviest + np.einsum("k,kd->d", self.weights, self.means - heaviest)
+
+    @cached_property
+    def constants(self) -> Array:
+        """The weighted log-density of each component at its mean."""
+        d = self.means.shape[1]
+        log_determinants = self.kind.log_determinants(self.factors, d)
+        return self.log_weights + log_determinants - d / 2 * math.log(2 * math.pi)
+
+    @cached_property
+    def _sharpness(self) -> Array:
+        return self.kind.precision_diagonals(self.factors)
+
+    def tolerates(self, offsets: Array, real: np.dtype) -> bool:
+        """Whether sums in `real`, centred `offsets` (k, d) from the means, keep enough digits."""
+        with np.errstate(over="ignore"):
+            squares = offsets**2
+            near = squares <= _NEAR * self.kind.variances(self.covariances)
+            return bool(
+                near.all() or (near | (squares * self._sharpness <= _MOST_GROWTH[real])).all()
+            )
+
+    @cached_property
+    def suits_float32(self) -> bool:
+        variances = self.kind.variances(self.covariances)
+        return bool(
+            variances.min() > 1 / _FLOAT32_RANGE
+            and variances.max() < _FLOAT32_RANGE
+            and (variances * self._sharpness).max() < _FLOAT32_CONDITION
+            and (np.abs(self.means) * np.sqrt(self._sharpness)).max() ** 2 < _FLOAT32_OFFSET
+        )
+
+    def arithmetic(self, dtype: np.dtype) -> tuple[np.dtype, bool]:
+        """For rows of `dtype`: the type of the lanes, and whether to do without a common origin."""
+        shares_origin = self.kind.sharing(len(self.means)) > 1
+        for real in (FLOAT32, FLOAT64) if dtype == FLOAT32 and self.suits_float32 else (FLOAT64,):
+            if not shares_origin or self.tolerates(self.means - self.origin, real):
+                return real, False
+        return FLOAT64, True
+
+    def n_parameters(self) -> int:
+        k, d = self.means.shape
+        return k - 1 + k * d + self.kind.n_parameters(k, d)
+
+    def sample(self, n: int, random: np.random.RandomState) -> tuple[Array, Array]:
+        """`n` independent rows, and the component of each."""
+        labels = random.choice(len(self.weights), n, p=self.weights / self.weights.sum())
+        X = random.standard_normal((n, self.means.shape[1]))
+        ends = np.bincount(labels).cumsum()
+        for component, members in enumerate(np.split(labels.argsort(kind="stable"), ends[:-1])):
+            noise = self.kind.colour(X[members], self.factors, component)
+            X[members] = self.means[component] + noise
+        return X, labels
