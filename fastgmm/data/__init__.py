@@ -1,0 +1,1 @@
+"""Rows wherever they live: check them, sample them, and run passes over their blocks."""

@@ -1,0 +1,138 @@
+"""Weighted rows, and the sums that fitting needs from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.progress import Progress
+from fastgmm.data.table import Sliced, Table, block_rows
+from fastgmm.model.covariance import Array, Covariance
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.passes import Plan, RangePass, StatisticsPass
+from fastgmm.model.statistics import Statistics
+from fastgmm.model.tile import FLOAT64, Block
+
+LARGEST_VALUE = 1e150  # its square must leave room for sums in float64
+_FLOAT32_WEIGHTS = 1e8  # the greatest weight must be within this factor of 1 for float32 lanes
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What one look at every row tells."""
+
+    n_rows: int
+    n_positive: int  # rows of weight above zero
+    total: float  # of the weights
+    low: Array  # (d,), among rows of weight above zero
+    high: Array
+
+
+class Rows:
+    def __init__(
+        self, table: Table, weights: Array | None, n_threads: int, progress: Progress | None = None
+    ) -> None:
+        self.table, self.weights, self.n_threads = table, weights, n_threads
+        self.progress = progress or Progress()
+        self.n_features = table.n_columns
+        self.dtype = table.dtype  # the narrowest lanes that may be used
+
+    def of(self, block: Block) -> Rows:
+        """Some of these rows, in memory."""
+        rows = Rows(Sliced(block.X), block.weights, self.n_threads)
+        rows.dtype = self.dtype
+        return rows
+
+    def blocks(self) -> Iterator[Block]:
+        start = 0
+        for X in self.table.blocks(block_rows(self.n_features)):
+            stop = start + len(X)
+            weights = self.weights
+            yield Block(
+                X,
+                weights if weights is None else np.ascontiguousarray(weights[start:stop], FLOAT64),
+            )
+            self.progress.rows(stop, self.table.n_rows)
+            start = stop
+
+    def statistics(
+        self, mixture: Mixture, kind: Covariance | None, plan: Plan, hard: bool = False
+    ) -> tuple[Statistics, Array]:
+        """One `StatisticsPass` over all rows."""
+        fused = StatisticsPass(mixture, kind, plan, hard, self.n_threads)
+        for block in self.blocks():
+            fused.add(block)
+        return fused.result()
+
+    def moments(self, kind: Covariance, near: Array) -> Statistics:
+        """The statistics of all rows as one component, whose mean is `near` (d,) or close to it."""
+        plan = Plan(FLOAT64, near[None], careful=True)
+        return self.statistics(Mixture.around(near[None], 1.0), kind, plan, hard=True)[0]
+
+    def profile(self) -> Profile:
+        """Check every row."""
+        ranges = RangePass(self.table.dtype, self.n_features, self.n_threads)
+        n_rows, n_positive, total, heaviest = 0, 0, 0.0, 0.0
+        for X, weights in self.blocks():
+            ranges.add(Block(X, None if weights is None else np.sign(weights)))
+            low, high = ranges.result()
+            if max(high.max(), -low.min()) > LARGEST_VALUE:
+                self.check_finite(X, n_rows)
+                self._refuse_large(X, n_rows)
+            n_rows += len(X)
+            n_positive += len(X) if weights is None else int(np.count_nonzero(weights))
+            total += len(X) if weights is None else float(weights.sum())
+            heaviest = max(heaviest, 1.0 if weights is None else weights.max())
+        if not 1 / _FLOAT32_WEIGHTS < heaviest < _FLOAT32_WEIGHTS:
+            self.dtype = FLOAT64
+        return Profile(n_rows, n_positive, total, *ranges.result())
+
+    def check_finite(self, X: Array, first_row: int) -> None:
+        for row, column in np.argwhere(~np.isfinite(X))[:1]:
+            what = (
+                "NaN"
+                if np.isnan(X[row, column])
+                else f"infinity or a value too large for {X.dtype}"
+            )
+            raise ValueError(
+                f"Input X contains {what}: {self.table.locate(first_row + row, column)}. "
+                "Drop or fill in such values first."
+            )
+
+    def _refuse_large(self, X: Array, first_row: int) -> None:
+        row, column = np.argwhere(np.abs(X) > LARGEST_VALUE)[0]
+        raise ValueError(
+            f"{self.table.locate(first_row + row, column)}: {X[row, column]:g} is too large to fit "
+            f"a covariance to; the limit is {LARGEST_VALUE:g}. Scale the data or drop the row."
+        )
+
+
+def checked_weights(weights: Any, n_rows: int | None) -> Array | None:
+    if weights is None:
+        return None
+    weights = np.asarray(weights)
+    if weights.dtype.kind not in "fiub":
+        try:
+            weights = weights.astype(
+                FLOAT64, casting="unsafe" if weights.dtype == object else "safe"
+            )
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"sample_weight must hold numbers: {error}.") from None
+    if weights.ndim == 0 and n_rows is not None:
+        weights = np.broadcast_to(weights, n_rows)
+    if weights.ndim != 1 or n_rows not in (None, len(weights)):
+        raise ValueError(
+            f"sample_weight must have one value for each row, so shape ({n_rows or 'n_samples'},), "
+            f"but has shape {weights.shape}."
+        )
+    if not (weights.min() >= 0 and float(weights.max()) < LARGEST_VALUE):
+        row = np.argmin((weights >= 0) & (weights < np.float64(LARGEST_VALUE)))
+        raise ValueError(
+            f"sample_weight must be finite and not negative, but is {weights[row]} at row {row}."
+        )
+    if not weights.max() > 0:
+        raise ValueError("Every sample_weight is zero: at least one weight must be above zero.")
+    return weights

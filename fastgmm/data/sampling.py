@@ -1,0 +1,46 @@
+"""The sample of rows that starts are made from."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastgmm.data.rows import Profile, Rows
+from fastgmm.model.tile import Block
+
+SAMPLE_ROWS = 50_000
+
+
+def sample(rows: Rows, profile: Profile, size: int, random: np.random.RandomState) -> Block:
+    """All rows of positive weight if there are at most `size`, and otherwise a weighted sample.
+
+    One row is drawn from each of `size` stretches of equal weight, so sorted data is covered
+    evenly. A row drawn several times has that as its weight.
+    """
+    if profile.n_positive <= size:
+        blocks = [_positive(block) for block in rows.blocks()]
+    else:
+        marks = (np.arange(size) + random.uniform(size=size)) * (profile.total / size)
+        blocks, before = [], 0.0
+        for X, weights in rows.blocks():
+            ends = None if weights is None else before + weights.cumsum()
+            after = before + len(X) if ends is None else ends[-1]
+            here = marks[slice(*marks.searchsorted([before, after]))]
+            drawn = (
+                (here - before).astype(np.intp)
+                if ends is None
+                else ends.searchsorted(here, "right")
+            )
+            index, times = np.unique(drawn, return_counts=True)
+            blocks.append(Block(X[index], times.astype(np.float64)))
+            before = after
+    if len(blocks) == 1:
+        return blocks[0]
+    Xs, shares = zip(*blocks, strict=True)
+    return Block(np.concatenate(Xs), None if shares[0] is None else np.concatenate(shares))
+
+
+def _positive(block: Block) -> Block:
+    X, weights = block
+    return (
+        block if weights is None or weights.all() else Block(X[weights > 0], weights[weights > 0])
+    )

@@ -1,0 +1,79 @@
+"""Results for each row, and their totals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastgmm.data.rows import Rows
+from fastgmm.kernels.posterior import lowest
+from fastgmm.model.covariance import Array
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.passes import Output, RowsPass
+from fastgmm.model.tile import FLOAT64, Block
+
+_FAR = 1e8  # in units of the mixture's extent: beyond it, only a row's direction matters
+
+
+def _empty(n: int, mixture: Mixture, output: Output, dtype: np.dtype) -> Array:
+    shape = (n,) if output in ("scores", "labels") else (n, len(mixture.means))
+    return np.empty(shape, np.int64 if output == "labels" else dtype)
+
+
+def results(
+    rows: Rows, mixture: Mixture, output: Output, dtype: np.dtype, whole: Array | None = None
+) -> Iterator[tuple[Block, Array]]:
+    """Each block with its results, which are written into `whole` if that is given."""
+    fused = RowsPass(mixture, output, *mixture.arithmetic(rows.dtype), rows.n_threads)
+    start = 0
+    for block in rows.blocks():
+        n = len(block.X)
+        out = _empty(n, mixture, output, dtype) if whole is None else whole[start : start + n]
+        if not fused.fill(block.X, out):
+            rows.check_finite(block.X, start)
+            _fill_far(block.X, mixture, output, out, rows.n_threads)
+        yield block, out
+        start += n
+
+
+def collect(rows: Rows, mixture: Mixture, output: Output) -> Array:
+    dtype, n_rows = rows.table.dtype, rows.table.n_rows
+    if n_rows is None:
+        return np.concatenate([out for _, out in results(rows, mixture, output, dtype)])
+    whole = _empty(n_rows, mixture, output, dtype)
+    for _ in results(rows, mixture, output, dtype, whole):
+        pass
+    return whole
+
+
+def log_likelihood(rows: Rows, mixture: Mixture) -> tuple[float, float]:
+    """The weighted sum of the rows' log-densities, and the sum of their weights."""
+    total = weight = 0.0
+    for (_, weights), scores in results(rows, mixture, "scores", rows.table.dtype):
+        if weights is not None:
+            scores = np.where(weights > 0, scores, 0.0) * weights
+        with np.errstate(over="ignore"):
+            total += float(scores.sum())
+        weight += len(scores) if weights is None else float(weights.sum())
+    return total, weight
+
+
+def _fill_far(X: Array, mixture: Mixture, output: Output, out: Array, n_threads: int) -> None:
+    """Results for finite rows of which some are so far away that their distances overflowed."""
+
+    def fill(X: Array, output: Output, out: Array) -> Array:
+        RowsPass(mixture, output, *mixture.arithmetic(FLOAT64), n_threads).fill(X, out)
+        return out
+
+    fill(X, output, out)
+    lost = fill(X, "scores", np.empty(len(X))) <= lowest(FLOAT64)
+    if output in ("scores", "distances"):
+        out[lost] = -np.inf if output == "scores" else np.inf
+    elif lost.any():
+        spread = np.sqrt(mixture.kind.variances(mixture.covariances).max())
+        extent = spread + np.abs(mixture.means - mixture.origin).max()
+        direction = X[lost] / 2 - mixture.origin / 2
+        direction /= np.abs(direction).max(axis=1, keepdims=True)
+        nearer = np.ascontiguousarray(mixture.origin + _FAR * extent * direction)
+        out[lost] = fill(nearer, output, out[lost])

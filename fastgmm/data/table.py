@@ -1,0 +1,113 @@
+"""Tables of numbers, and the one that reads anything that can be sliced by rows."""
+
+from __future__ import annotations
+
+import reprlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from fastgmm.model.covariance import Array
+from fastgmm.model.tile import FLOAT32, FLOAT64
+
+_BLOCK_BYTES = 8 << 20
+
+
+def block_rows(d: int) -> int:
+    """Rows in a block. It is the same for every source, so that all give the same bits.
+
+    Wide rows get larger blocks, to leave enough rows for each thread.
+    """
+    return max(_BLOCK_BYTES // (8 * d), min(8192, 4 * _BLOCK_BYTES // (8 * d)), 64)
+
+
+def working_dtype(dtype: Any) -> np.dtype:
+    """float32 stays; everything else is worked on as float64."""
+    dtype = np.dtype(dtype)
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize == 4 else FLOAT64
+
+
+class Table(ABC):
+    label = "X"  # what errors call it
+    n_columns: int
+    n_rows: int | None = None  # None until it has been read through, if only that can tell
+    names: Sequence[Any] | None = None
+    dtype: np.dtype = FLOAT64  # the working type; blocks may also be integers
+
+    @abstractmethod
+    def blocks(self, size: int) -> Iterator[Array]:
+        """All rows in order, `size` at a time, in a form that `numbers` leaves as it is."""
+
+    def locate(self, row: int, column: int) -> str:
+        name = column if self.names is None else repr(self.names[column])
+        return f"{self.label}, row {row}, column {name}"
+
+
+class Sliced(Table):
+    """An array, a data frame or the like. No more than a block of it is ever converted."""
+
+    def __init__(self, source: Any) -> None:
+        self.names = column_names(source)
+        head = _rows_of(source)[:1]
+        self.dtype = working_dtype(np.asarray(head).dtype)
+        numbers(head, self)
+        if self.names is not None and np.may_share_memory(np.asarray(head), np.asarray(head)):
+            source = np.asarray(source)  # a view
+        self._source = source
+        self.n_rows, self.n_columns = source.shape
+        if source.shape[0] <= block_rows(self.n_columns):
+            self._source = numbers(_rows_of(source)[:], self)
+
+    def blocks(self, size: int) -> Iterator[Array]:
+        rows = _rows_of(self._source)
+        for start in range(0, self._source.shape[0], size):
+            yield numbers(rows[start : start + size], self, start)
+
+
+def in_memory(X: Any) -> Sliced:
+    shape = getattr(X, "shape", ())
+    if len(shape) != 2 or 0 in shape or sparse.issparse(X) or not hasattr(X, "__getitem__"):
+        # Lists become arrays. Sparse, empty and misshapen input gets scikit-learn's own errors.
+        X = check_array(X, dtype=[FLOAT64, FLOAT32], ensure_all_finite=False, input_name="X")
+    return Sliced(X)
+
+
+def column_names(source: Any) -> list[Any] | None:
+    names = getattr(source, "column_names", getattr(source, "columns", None))
+    return None if names is None else list(names)
+
+
+def _rows_of(source: Any) -> Any:
+    return getattr(source, "iloc", source)
+
+
+def numbers(chunk: Any, table: Table, first_row: int = 0) -> Array:
+    """`chunk` as kernels take it, copied only if they cannot. Missing values become NaN."""
+    if isinstance(chunk, np.ma.MaskedArray):
+        chunk = np.where(chunk.mask, np.nan, chunk.data)
+    X = np.asarray(chunk)
+    if X.dtype.kind == "O" and hasattr(chunk, "isna"):
+        X = np.where(np.asarray(chunk.isna()), np.nan, X)
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {table.label} has type {X.dtype}.")
+    if X.dtype.kind in "mMV":
+        raise ValueError(f"{table.label} must hold numbers, but has type {X.dtype}.")
+    native = X.dtype == table.dtype or (X.dtype.kind in "iu" and X.dtype.isnative)
+    if native and X.flags.aligned and X.itemsize in X.strides:
+        return X
+    try:
+        with np.errstate(over="ignore"):  # the infinity is reported with its row and column
+            return np.array(X, table.dtype, order="C")
+    except (TypeError, ValueError):
+        for (row, column), value in np.ndenumerate(X):
+            try:
+                float(value)
+            except (TypeError, ValueError) as error:
+                place = table.locate(first_row + row, column)
+                message = f"{place}: {reprlib.repr(value)} is not a number ({error})."
+                raise type(error)(message) from None
+        raise

@@ -1,0 +1,1 @@
+"""The public classes: parameters, their validation, and fitted attributes."""

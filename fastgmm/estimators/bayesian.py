@@ -1,0 +1,152 @@
+"""The variational estimator."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastgmm.estimators import validation as check
+from fastgmm.estimators.base import BaseMixture, Fitted, Seed
+from fastgmm.fitting.starts import Given, Starts
+from fastgmm.fitting.variational import Posterior, Variational, default_covariance
+from fastgmm.model.covariance import Array, Covariance
+
+
+class BayesianGaussianMixture(BaseMixture):
+    """A mixture fitted by variational Bayes: a drop-in for scikit-learn's class of this name.
+
+    It gives components that the data does not need a weight near zero. Parameters and attributes
+    that are not listed here are those of `GaussianMixture`, except that `tol`, `lower_bound_` and
+    `lower_bounds_` refer to the variational bound, which is a sum over rows and not a mean.
+
+    Parameters
+    ----------
+    weight_concentration_prior_type : {"dirichlet_process", "dirichlet_distribution"}
+        The default is the process.
+    weight_concentration_prior : float, default=1 / n_components
+        Lower values leave fewer components active.
+    mean_precision_prior : float, default=1
+        Higher values hold the means closer to `mean_prior`.
+    mean_prior : array-like of shape (n_features,), default=the mean of X
+    degrees_of_freedom_prior : float, default=n_features
+    covariance_prior : float or array-like, default=the covariance of X
+        Of shape (n_features, n_features) if "full" or "tied", (n_features,) if "diag", and a
+        float if "spherical".
+
+    Attributes
+    ----------
+    weight_concentration_ : array of shape (n_components,), or two of them for the process
+    mean_precision_ : array of shape (n_components,)
+    degrees_of_freedom_ : array of shape (n_components,), or a float if "tied"
+    weight_concentration_prior_, mean_precision_prior_, mean_prior_ : the priors used
+    degrees_of_freedom_prior_, covariance_prior_ : the priors used
+    """
+
+    _constraints: ClassVar[dict[str, check.Constraint]] = BaseMixture._constraints | {
+        "weight_concentration_prior_type": check.one_of(
+            ["dirichlet_process", "dirichlet_distribution"]
+        ),
+        "weight_concentration_prior": check.NONE | check.POSITIVE,
+        "mean_precision_prior": check.NONE | check.POSITIVE,
+        "degrees_of_freedom_prior": check.NONE | check.POSITIVE,
+    }
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weight_concentration_prior_type: str = "dirichlet_process",
+        weight_concentration_prior: float | None = None,
+        mean_precision_prior: float | None = None,
+        mean_prior: ArrayLike | None = None,
+        degrees_of_freedom_prior: float | None = None,
+        covariance_prior: ArrayLike | None = None,
+        random_state: Seed = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weight_concentration_prior_type = weight_concentration_prior_type
+        self.weight_concentration_prior = weight_concentration_prior
+        self.mean_precision_prior = mean_precision_prior
+        self.mean_prior = mean_prior
+        self.degrees_of_freedom_prior = degrees_of_freedom_prior
+        self.covariance_prior = covariance_prior
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.n_threads = n_threads
+
+    def _given(self, kind: Covariance, d: int) -> Given:
+        self._priors(kind, d)
+        return Given()
+
+    def _priors(self, kind: Covariance, d: int) -> tuple[Array | None, float, Array | None]:
+        """The priors of mean, degrees of freedom and covariance; None if the data decides."""
+        mean, covariance, freedom = None, None, self.degrees_of_freedom_prior or d
+        if freedom <= d - 1:
+            raise ValueError(
+                f"The parameter 'degrees_of_freedom_prior' should be greater than {d - 1}, "
+                f"but got {freedom:.3f}."
+            )
+        if self.mean_prior is not None:
+            mean = check.checked_array(self.mean_prior, (d,), "mean_prior")
+        if self.covariance_prior is not None:
+            given = check.checked_array(
+                self.covariance_prior, kind.single_shape(d), f"{kind.name} covariance_prior"
+            )
+            shape = kind.shape(1, d)
+            covariance = check.checked_matrices(
+                given.reshape(shape), kind, shape, "covariance_prior"
+            )[0]
+        return mean, freedom, covariance
+
+    def _rule(self, ridge: Array, starts: Starts) -> Variational:
+        mean, freedom, covariance = self._priors(starts.kind, len(ridge))
+        return Variational(
+            ridge,
+            process=self.weight_concentration_prior_type == "dirichlet_process",
+            concentration=self.weight_concentration_prior or 1 / self.n_components,
+            mean_precision=self.mean_precision_prior or 1.0,
+            mean=starts.overall.means[0] if mean is None else mean,
+            degrees_of_freedom=freedom,
+            covariance=default_covariance(starts.overall, ridge, freedom)
+            if covariance is None
+            else covariance,
+        )
+
+    def _publish(self, fitted: Fitted) -> None:
+        super()._publish(fitted)
+        rule, statistics = fitted.rule, fitted.run.statistics
+        assert isinstance(rule, Variational) and statistics is not None
+        concentration, self.mean_precision_, freedom = rule.posterior(statistics)
+        self.weight_concentration_ = tuple(concentration) if rule.process else concentration
+        self.degrees_of_freedom_ = freedom[()]
+        self.weight_concentration_prior_ = rule.concentration
+        self.mean_precision_prior_ = rule.mean_precision
+        self.degrees_of_freedom_prior_ = rule.degrees_of_freedom
+        self.mean_prior_ = rule.mean.astype(self.means_.dtype)
+        shape = statistics.kind.single_shape(len(rule.mean))
+        self.covariance_prior_ = rule.covariance.reshape(shape).copy()[()]
+
+    def _log_weights(self, weights: Array) -> Array:
+        parts = self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_
+        log_weights = Posterior(*map(np.asarray, parts)).log_weights(np.shape(self.means_)[1])
+        return check.checked_array(log_weights, weights.shape, "weight_concentration_")

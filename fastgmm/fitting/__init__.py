@@ -1,0 +1,1 @@
+"""Starts, the EM loops and the M-step rules."""

@@ -1,0 +1,71 @@
+"""One step of EM, and the exact EM loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgmm.data.rows import Rows
+from fastgmm.fitting.rules import Rule
+from fastgmm.model.covariance import Covariance, IllDefinedCovarianceError
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.passes import Plan
+from fastgmm.model.statistics import Statistics
+from fastgmm.model.tile import FLOAT64
+
+_MOST_PASSES = 4  # each new centring gains up to 16 digits
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Where EM stands, from one start."""
+
+    mixture: Mixture
+    statistics: Statistics | None = None  # that gave the mixture, if any did
+    bound: float = -np.inf
+    bounds: tuple[float, ...] = ()  # one for each iteration
+    converged: bool = False
+
+
+def exact_em(rows: Rows, rule: Rule, run: Run, tol: float, max_iter: int) -> Iterator[Run]:
+    """Yield the run after each iteration."""
+    while not run.converged and len(run.bounds) < max_iter:
+        rows.progress.task(f"iteration {len(run.bounds) + 1}")
+        statistics, mixture = step(rows, run.mixture, rule.update)
+        bound = rule.bound(statistics, mixture)
+        run = Run(mixture, statistics, bound, (*run.bounds, bound), abs(bound - run.bound) < tol)
+        yield run
+
+
+def step(
+    rows: Rows,
+    mixture: Mixture,
+    update: Callable[[Statistics, int], Mixture],
+    hard_into: Covariance | None = None,
+) -> tuple[Statistics, Mixture]:
+    """An E-step and an M-step: the rows' statistics under `mixture`, and the update for them.
+
+    With `hard_into`, each row goes wholly to one component, and the statistics are of that type.
+    If the update shows that the sums lost digits, because a mean moved far beyond its spread or
+    float32 was too coarse, the pass is made again in float64, centred on the new means.
+    """
+    real, careful = mixture.arithmetic(rows.dtype)
+    plan, passes_left = Plan(real, mixture.means, careful), _MOST_PASSES
+    while True:
+        passes_left -= 1
+        statistics, offsets = rows.statistics(
+            mixture, hard_into or mixture.kind, plan, bool(hard_into)
+        )
+        try:
+            with np.errstate(all="ignore"):  # an overflow ends in a failed factorisation
+                new = update(statistics, rows.n_threads)
+            narrow_enough = plan.real == FLOAT64 or new.suits_float32
+            if not passes_left or (narrow_enough and new.tolerates(offsets, plan.real)):
+                return statistics, new
+        except IllDefinedCovarianceError:
+            if not passes_left:
+                raise
+        centres = np.where(np.isfinite(statistics.means), statistics.means, plan.centres)
+        plan = Plan(FLOAT64, centres, careful=True)
