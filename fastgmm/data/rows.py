@@ -39,11 +39,12 @@ class Rows:
         self.progress = progress or Progress()
         self.n_features = table.n_columns
         self.dtype = table.dtype  # the narrowest lanes that may be used
+        self._last_pass: dict[object, StatisticsPass] = {}
 
     def of(self, block: Block) -> Rows:
         """Some of these rows, in memory."""
         rows = Rows(Sliced(block.X), block.weights, self.n_threads)
-        rows.dtype = self.dtype
+        rows.dtype, rows._last_pass = self.dtype, self._last_pass
         return rows
 
     def blocks(self) -> Iterator[Block]:
@@ -59,18 +60,28 @@ class Rows:
             start = stop
 
     def statistics(
-        self, mixture: Mixture, kind: Covariance | None, plan: Plan, hard: bool = False
+        self,
+        mixture: Mixture,
+        plan: Plan,
+        kind: Covariance | None,
+        hard: bool = False,
+        centres: Array | None = None,
     ) -> tuple[Statistics, Array]:
-        """One `StatisticsPass` over all rows."""
-        fused = StatisticsPass(mixture, kind, plan, hard, self.n_threads)
+        """The result of a `StatisticsPass` over all rows, centred on the means by default."""
+        key = plan, kind, hard
+        if key not in self._last_pass:  # building one costs as much as thousands of rows
+            self._last_pass.clear()
+            self._last_pass[key] = StatisticsPass(*key, self.n_threads)
+        fused = self._last_pass[key]
+        fused.begin(mixture, mixture.means if centres is None else centres)
         for block in self.blocks():
             fused.add(block)
         return fused.result()
 
     def moments(self, kind: Covariance, near: Array) -> Statistics:
         """The statistics of all rows as one component, whose mean is `near` (d,) or close to it."""
-        plan = Plan(FLOAT64, near[None], careful=True)
-        return self.statistics(Mixture.around(near[None], 1.0), kind, plan, hard=True)[0]
+        one = Mixture.around(near[None], 1.0)
+        return self.statistics(one, Plan.safest(one), kind, hard=True)[0]
 
     def profile(self) -> Profile:
         """Check every row."""

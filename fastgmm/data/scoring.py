@@ -10,7 +10,7 @@ from fastgmm.data.rows import Rows
 from fastgmm.kernels.posterior import lowest
 from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
-from fastgmm.model.passes import Output, RowsPass
+from fastgmm.model.passes import Output, Plan, RowsPass
 from fastgmm.model.tile import FLOAT64, Block
 
 _FAR = 1e8  # in units of the mixture's extent: beyond it, only a row's direction matters
@@ -25,7 +25,8 @@ def results(
     rows: Rows, mixture: Mixture, output: Output, dtype: np.dtype, whole: Array | None = None
 ) -> Iterator[tuple[Block, Array]]:
     """Each block with its results, which are written into `whole` if that is given."""
-    fused = RowsPass(mixture, output, *mixture.arithmetic(rows.dtype), rows.n_threads)
+    fused = RowsPass(Plan.of(mixture, rows.dtype), output, rows.n_threads)
+    fused.bind(mixture)
     start = 0
     for block in rows.blocks():
         n = len(block.X)
@@ -63,7 +64,9 @@ def _fill_far(X: Array, mixture: Mixture, output: Output, out: Array, n_threads:
     """Results for finite rows of which some are so far away that their distances overflowed."""
 
     def fill(X: Array, output: Output, out: Array) -> Array:
-        RowsPass(mixture, output, *mixture.arithmetic(FLOAT64), n_threads).fill(X, out)
+        fused = RowsPass(Plan.of(mixture, FLOAT64), output, n_threads)
+        fused.bind(mixture)
+        fused.fill(X, out)
         return out
 
     fill(X, output, out)

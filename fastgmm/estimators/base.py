@@ -209,7 +209,9 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
 
     def _rows(self, X: Any, sample_weight: Any = None, reset: bool = False) -> Rows:
         table = in_memory(X)
-        validate_data(self, X, reset=reset, skip_check_array=True)
+        unnamed = table.names is None and not hasattr(self, "feature_names_in_")
+        if reset or not unnamed or table.n_columns != getattr(self, "n_features_in_", None):
+            validate_data(self, X, reset=reset, skip_check_array=True)  # slow for a single row
         check.check_parameters(self, {"n_threads": check.THREADS})
         n_threads = (
             threads.available() if self.n_threads in (None, -1) else int(self.n_threads or 0)

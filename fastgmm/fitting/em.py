@@ -51,13 +51,11 @@ def step(
     If the update shows that the sums lost digits, because a mean moved far beyond its spread or
     float32 was too coarse, the pass is made again in float64, centred on the new means.
     """
-    real, careful = mixture.arithmetic(rows.dtype)
-    plan, passes_left = Plan(real, mixture.means, careful), _MOST_PASSES
+    plan, centres, passes_left = Plan.of(mixture, rows.dtype), mixture.means, _MOST_PASSES
     while True:
         passes_left -= 1
-        statistics, offsets = rows.statistics(
-            mixture, hard_into or mixture.kind, plan, bool(hard_into)
-        )
+        kind, hard = hard_into or mixture.kind, hard_into is not None
+        statistics, offsets = rows.statistics(mixture, plan, kind, hard, centres)
         try:
             with np.errstate(all="ignore"):  # an overflow ends in a failed factorisation
                 new = update(statistics, rows.n_threads)
@@ -67,5 +65,5 @@ def step(
         except IllDefinedCovarianceError:
             if not passes_left:
                 raise
-        centres = np.where(np.isfinite(statistics.means), statistics.means, plan.centres)
-        plan = Plan(FLOAT64, centres, careful=True)
+        centres = np.where(np.isfinite(statistics.means), statistics.means, centres)
+        plan = Plan.safest(mixture)

@@ -31,7 +31,7 @@ class KMeans:
             if 1e-300 < self.variance < np.inf
             else 1.0
         )
-        self._real = self.nearest(self.mean[None]).arithmetic(rows.dtype)[0]
+        self._plan = Plan.of(self.nearest(self.mean[None]), rows.dtype)
 
     def nearest(self, centres: Array) -> Mixture:
         """The mixture whose likeliest component is the nearest centre."""
@@ -44,12 +44,13 @@ class KMeans:
         """
         n, trials = len(self.X), 2 + int(math.log(k))
         weights = (self.weights / self.weights.max()).astype(self.rows.dtype)
+        fused = RowsPass(self._plan._replace(k=trials), "distances", self.rows.n_threads)
         chosen = [random.choice(n, p=self.weights / self.weights.sum())]
-        closest = self._distances(np.array(chosen))[0] * weights
+        closest = self._distances(fused, np.repeat(chosen, trials))[0] * weights
         for _ in range(1, k):
             marks = random.uniform(size=trials) * closest.sum()
             candidates = np.minimum(closest.cumsum().searchsorted(marks), n - 1)
-            options = self._distances(candidates)
+            options = self._distances(fused, candidates)
             options *= weights
             np.minimum(options, closest, out=options)
             best = options.sum(axis=1).argmin()
@@ -59,9 +60,9 @@ class KMeans:
 
     def refine(self, centres: Array) -> Array:
         """Lloyd's iterations."""
+        plan, mixture = self._plan._replace(k=len(centres)), self.nearest(centres)
         for _ in range(_MAX_ITER):
-            plan = Plan(self._real, centres, careful=False)
-            statistics, _ = self.rows.statistics(self.nearest(centres), None, plan, hard=True)
+            statistics, _ = self.rows.statistics(mixture.moved(centres), plan, None, hard=True)
             moved = statistics.means
             if not statistics.counts.all():
                 self._refill(centres, moved, np.flatnonzero(statistics.counts == 0))
@@ -70,11 +71,10 @@ class KMeans:
                 break
         return centres
 
-    def _distances(self, index: Array) -> Array:
+    def _distances(self, fused: RowsPass, index: Array) -> Array:
         """Squared, from the rows `index` to all rows."""
-        mixture = self.nearest(self.X[index].astype(np.float64))
-        out = np.empty((len(index), len(self.X)), self.rows.dtype)
-        fused, start = RowsPass(mixture, "distances", self._real, False, self.rows.n_threads), 0
+        fused.bind(self.nearest(self.X[index].astype(np.float64)))
+        out, start = np.empty((len(index), len(self.X)), self.rows.dtype), 0
         for X, _ in self.rows.blocks():
             fused.fill(X, out.T[start : start + len(X)])
             start += len(X)

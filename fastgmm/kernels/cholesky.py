@@ -13,7 +13,7 @@ import numpy as np
 
 from fastgmm.kernels import cpu
 from fastgmm.kernels.compilation import Reals, kernel
-from fastgmm.kernels.driver import PerRow, Program
+from fastgmm.kernels.driver import ROW_IN, Program
 from fastgmm.kernels.vector import copy, fma, load, store, zeros
 
 # A pivot this small, relative to its diagonal entry, is rounding noise.
@@ -29,7 +29,7 @@ def inverse_factors(matrices: np.ndarray, n_threads: int) -> np.ndarray:
     pitch = 2 * half + cpu.lanes(_DOUBLE)
     program = Program(tile=1, work=d * d * (d + 256))
     table = program.scratch(8 * pitch * cpu.round_up(d, cpu.GROUP))
-    program.add(_eliminate(_DOUBLE), PerRow(0), PerRow(1), d, table, half, pitch)
+    program.add(_eliminate(_DOUBLE), *ROW_IN[:2], d, table, half, pitch)
     program.run([matrices, factors], n_threads)
     return factors
 

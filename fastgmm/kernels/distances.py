@@ -55,7 +55,7 @@ def diagonal(real: np.dtype, per_feature: bool) -> Callable[..., None]:
 
     Unless `per_feature`, the precisions have shape (k,).
     """
-    W, G = cpu.wide(real), cpu.GROUP
+    W, G = cpu.wide(real) // 2, cpu.GROUP
 
     def body(
         x: Reals,

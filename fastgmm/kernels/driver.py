@@ -6,6 +6,7 @@ work alone, and the slots are summed in order, so the thread count never changes
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -29,8 +30,7 @@ _WORK_PER_TOTAL = 2_000  # a span must do this much for each number that its slo
 
 # An argument is value + base, and these are the bases.
 _ZERO, _SCRATCH, _TOTALS, _COUNT, _FIRST_ARRAY = range(5)
-_MAX_ARRAYS = 4
-_N_BASES = _FIRST_ARRAY + _MAX_ARRAYS
+_MAX_ARRAYS = 3
 _STEP = 1 + 2 * _MAX_ARGUMENTS  # a step's words: the kernel, then (value, base) for each argument
 
 
@@ -44,9 +44,9 @@ class Relative(NamedTuple):
 COUNT = Relative(0, _COUNT)  # the rows in the tile
 
 
-def PerRow(array: int) -> Relative:
-    """The address of the tile's first row in one of the arrays given to `Program.run`."""
-    return Relative(0, _FIRST_ARRAY + array)
+# The address of the tile's first row in each of the arrays given to `Program.run`.
+ROW_IN = tuple(Relative(0, _FIRST_ARRAY + array) for array in range(_MAX_ARRAYS))
+Argument = int | Relative | np.ndarray
 
 
 class Program:
@@ -56,15 +56,17 @@ class Program:
         self.tile, self.work = tile, work
         self.slots = np.empty((0, 0))
         self._initial = initial
-        self._code: list[int] = []
+        self._words = [0] * _CODE
         self._operands: list[np.ndarray] = []
         self._scratch_bytes = self._n_totals = 0
         self._scratch = np.empty((0, 0), np.uint8)
+        self._job: np.ndarray | None = None
 
     def scratch(self, n_bytes: int) -> Relative:
         """Reserve memory that is private to a thread, aligned, and zero at first."""
+        start = self._scratch_bytes
         self._scratch_bytes += round_up(n_bytes, 64)
-        return Relative(self._scratch_bytes - round_up(n_bytes, 64), _SCRATCH)
+        return Relative(start, _SCRATCH)
 
     def totals(self, count: int) -> tuple[Relative, slice]:
         """Reserve float64 totals: the argument for kernels, and their place in a slot."""
@@ -72,48 +74,36 @@ class Program:
         self._n_totals += round_up(count, 8)
         return Relative(8 * start, _TOTALS), slice(start, start + count)
 
-    def add(self, address: int, *arguments: int | Relative | np.ndarray) -> int:
+    def add(self, address: int = 0, *arguments: Argument) -> int:
         """Append a call, and return a handle for `replace`."""
-        self._code += [0] * _STEP
-        self.replace(len(self._code) - _STEP, address, *arguments)
-        return len(self._code) - _STEP
+        handle = len(self._words)
+        self._words += [0] * _STEP
+        self.replace(handle, address, *arguments)
+        return handle
 
-    def replace(self, handle: int, address: int, *arguments: int | Relative | np.ndarray) -> None:
+    def replace(self, handle: int, address: int, *arguments: Argument) -> None:
         words = [address]
         for argument in arguments:
-            if isinstance(argument, Relative):
+            if type(argument) is Relative:
                 words += argument
             elif isinstance(argument, np.ndarray):
                 self._operands.append(argument)
                 words += argument.ctypes.data, _ZERO
             else:
-                words += argument, _ZERO
-        self._code[handle : handle + len(words)] = words
+                words += int(argument), _ZERO  # type: ignore[arg-type]
+        self._words[handle : handle + len(words)] = words
+        self._job = None
 
     def run(self, arrays: Sequence[np.ndarray], n_threads: int) -> None:
         """Visit all rows of `arrays`, which are equally long. Totals add up across runs."""
         n_rows = len(arrays[0])
-        span, n_slots = self._divide(n_rows)
-        n_spans = -(-n_rows // span)
-        n_threads = min(n_threads, n_slots)
-        self._reserve(n_slots, n_threads)
-        scratch = round_up(self._scratch.ctypes.data, 64)
-        strides = [0] * (2 * _MAX_ARRAYS)
-        strides[: 2 * len(arrays)] = [v for a in arrays for v in (a.ctypes.data, a.strides[0])]
-        header = [
-            0,
-            0,
-            span,
-            n_rows,
-            self.tile,
-            scratch,
-            self._scratch.shape[1],
-            self.slots.ctypes.data,
-            8 * self._n_totals,
-            n_slots,
-            len(self._code),
-        ]
-        job = np.array(header + strides + self._code, np.int64)
+        span, n_slots = _divide(n_rows, self.tile, self.work, self._n_totals)
+        n_spans, n_threads = -(-n_rows // span), min(n_threads, n_slots)
+        job = self._prepare(n_slots, n_threads)
+        words = [span, n_rows, n_slots]
+        for array in arrays:
+            words += array.ctypes.data, array.strides[0]
+        job[_SPAN : _SPAN + len(words)] = words
         per_call = min(n_slots, n_threads * max(1, _MOST_SPAN_WORK // (span * self.work)))
         for first in range(0, n_spans, per_call):
             job[_NEXT], job[_STOP] = first, min(first + per_call, n_spans)
@@ -123,33 +113,45 @@ class Program:
         """The totals of all rows so far."""
         return self.slots.sum(axis=0)
 
-    def _divide(self, n_rows: int) -> tuple[int, int]:
-        """The rows in a span, and the slots: a power of two, to divide well among threads."""
-        worth = n_rows * self.work // max(_LEAST_SPAN_WORK, _WORK_PER_TOTAL * self._n_totals)
-        room = max(2, _SLOT_BYTES // (8 * self._n_totals + 1))
-        n_slots = (
-            1 << max(1, min(worth, room, _MAX_SLOTS, -(-n_rows // self.tile))).bit_length() - 1
-        )
-        rounds = max(1, -(-n_rows * self.work // (n_slots * _MOST_SPAN_WORK)))
-        grain = min(self.tile, 64)
-        return round_up(max(1, -(-n_rows // (n_slots * rounds))), grain), n_slots
+    def reset(self) -> None:
+        self.slots.fill(self._initial)
 
-    def _reserve(self, n_slots: int, n_threads: int) -> None:
+    def _prepare(self, n_slots: int, n_threads: int) -> np.ndarray:
         if len(self.slots) < n_slots:
-            slots = np.zeros((n_slots, self._n_totals))
-            if self._initial:
-                slots += self._initial
+            slots = np.full((n_slots, self._n_totals), self._initial)
             if len(self.slots):
                 slots[: len(self.slots)] = self.slots
-            self.slots = slots
+            self.slots, self._job = slots, None
         if len(self._scratch) < n_threads:
             self._scratch = np.zeros((n_threads, self._scratch_bytes + 128), np.uint8)
+            self._job = None
+        if self._job is None:
+            self._words[_TILE:_SPAN] = (
+                self.tile,
+                len(self._words),
+                round_up(self._scratch.ctypes.data, 64),
+                self._scratch.shape[1],
+                self.slots.ctypes.data,
+                8 * self._n_totals,
+            )
+            self._job = np.array(self._words, _WORD)
+        return self._job
+
+
+@functools.lru_cache(maxsize=64)
+def _divide(n_rows: int, tile: int, work: int, n_totals: int) -> tuple[int, int]:
+    """The rows in a span, and the slots: a power of two, to divide well among threads."""
+    worth = n_rows * work // max(_LEAST_SPAN_WORK, _WORK_PER_TOTAL * n_totals)
+    room = max(2, _SLOT_BYTES // (8 * n_totals + 1))
+    n_slots = 1 << max(1, min(worth, room, _MAX_SLOTS, -(-n_rows // tile))).bit_length() - 1
+    rounds = -(-n_rows * work // (n_slots * _MOST_SPAN_WORK))
+    return round_up(-(-n_rows // (n_slots * rounds)), min(tile, 64)), n_slots
 
 
 # The words of a job: a header, (address, stride) for each array, and the steps.
 (
-    _NEXT, _STOP, _SPAN, _ROWS, _TILE, _SCRATCH_AT, _SCRATCH_STRIDE, _SLOTS_AT, _SLOT_STRIDE,
-    _N_SLOTS, _CODE_WORDS, _ARRAYS,
+    _NEXT, _STOP, _TILE, _END, _SCRATCH_AT, _SCRATCH_STRIDE, _SLOTS_AT, _SLOT_STRIDE,
+    _SPAN, _ROWS, _N_SLOTS, _ARRAYS,
 ) = range(12)  # fmt: skip
 _CODE = _ARRAYS + 2 * _MAX_ARRAYS
 _WORD = np.dtype(np.int64)
@@ -169,7 +171,7 @@ def _work(word: np.dtype) -> Any:
             stop = min((span + 1) * job[_SPAN], job[_ROWS])
             for first in range(span * job[_SPAN], stop, job[_TILE]):
                 count = min(job[_TILE], stop - first)
-                for step in range(_CODE, _CODE + job[_CODE_WORDS], _STEP):
+                for step in range(_CODE, job[_END], _STEP):
                     _call(job + step, job + _ARRAYS, first, (0, scratch, totals, count))
 
     return body

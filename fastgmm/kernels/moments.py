@@ -47,24 +47,39 @@ class Layout(NamedTuple):
 
 @kernel
 def diagonal(real: np.dtype, side: int, squares: bool) -> Callable[..., None]:
-    """The sums of r and r t and, if `squares`, of r t^2."""
+    """The sums of r and r t and, if `squares`, of r t^2. Vectors in which r is 0 are skipped."""
     L, cells = cpu.lanes(real), _PAIR * side
     width = sums_width(2 * cells if squares else cells)
 
     def body(
-        x: Reals, r: Reals, pitch: int, d: int, k: int, centres: Reals, totals: Doubles, count: int
+        x: Reals,
+        r: Reals,
+        pitch: int,
+        d: int,
+        k: int,
+        centres: Reals,
+        totals: Doubles,
+        index: Integers,
+        count: int,
     ) -> None:
         for c in range(0, k, _PAIR):
             shares = r + c * pitch
-            zeroth = zeros(x, _PAIR, L)
+            zeroth, n = zeros(x, _PAIR, L), 0
             for i in range(0, count, L):
-                zeroth += load(shares + i, _PAIR, L, pitch)
+                pair = load(shares + i, _PAIR, L, pitch)
+                zeroth += pair
+                index[n] = i
+                n += positive_lanes(pair) != 0
+            if n == 0:
+                totals += _PAIR + d // side * width
+                continue
             add_row_sums(totals, zeroth, _PAIR)
             totals += _PAIR
             for j in range(0, d, side):
                 centre = load_grid(centres + (c * d + j), _PAIR, side, d)
                 first, second = zeros(x, cells, L), zeros(x, cells, L)
-                for i in range(0, count, L):
+                for m in range(n):
+                    i = index[m]
                     t = load(x + (j * pitch + i), side, L, pitch) - centre
                     share = repeat(load(shares + i, _PAIR, L, pitch), side)
                     if squares:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -351,8 +352,8 @@ row_maxima = _across_lanes(_greater)
 
 @_operation(lambda block: types.int64)
 def positive_lanes(out: _Emitter, block: Any) -> Any:
-    """An integer whose bit l is set where lane l of the first row is above zero."""
-    mask = out.ir.fcmp_ordered(">", block[0], block[0].type(None))
+    """An integer whose bit l is set where lane l of any row is above zero."""
+    mask = reduce(out.ir.or_, [out.ir.fcmp_ordered(">", row, row.type(None)) for row in block])
     return out.ir.zext(out.ir.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
 
 

@@ -13,18 +13,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import linalg
 
-from fastgmm.kernels import distances, moments
 from fastgmm.kernels.cholesky import inverse_factors
-from fastgmm.kernels.driver import Relative
+from fastgmm.model import steps
+from fastgmm.model.steps import Moments
 from fastgmm.model.tile import Tile
 
 if TYPE_CHECKING:
     from fastgmm.model.mixture import Mixture
 
 Array = np.ndarray
-# Reads a slot of totals: the sums of r, r t and r t t' for t = x - centre, and the points about
-# which the last was really taken.
-Reader = Callable[[Array], tuple[Array, Array, Array, Array]]
+Binder = Callable[["Mixture"], None]  # copies a mixture to where the kernels read it
 
 _JITTERS = 10.0 ** np.arange(-13, 1)
 
@@ -85,12 +83,12 @@ class Covariance(ABC):
         """Give white `noise` (n, d) the covariance of a component."""
 
     @abstractmethod
-    def add_distances(self, tile: Tile, mixture: Mixture, careful: bool) -> None:
+    def add_distances(self, tile: Tile, careful: bool) -> Binder:
         """Add the steps that write squared distances to `tile.r`."""
 
     @abstractmethod
-    def add_moments(self, tile: Tile, centres: Array, origin: Array | None) -> Reader:
-        """Add the steps that sum moments. With an `origin`, scatter may be taken about it."""
+    def add_moments(self, tile: Tile, careful: bool) -> Moments:
+        """Add the steps that sum moments. Unless `careful`, they may share one origin."""
 
     def single_shape(self, d: int) -> tuple[int, ...]:
         """The shape of one covariance."""
@@ -160,15 +158,13 @@ class Full(Covariance):
         factor = _stacked(factors)[component % len(_stacked(factors))]
         return linalg.solve_triangular(factor, noise.T, lower=True).T
 
-    def add_distances(self, tile: Tile, mixture: Mixture, careful: bool) -> None:
-        k, d = tile.k, tile.d
-        factors = np.broadcast_to(mixture.factors, (k, tile.n_features, tile.n_features))
-        operands = tile.pad(mixture.means, k, d), tile.pad(factors, k, d, d)
-        step = distances.triangular(tile.real, tile.side, True)
-        tile.add(step, tile.x, tile.pitch, d, k, *operands, tile.r, work=k * d * d // 2)
+    def add_distances(self, tile: Tile, careful: bool) -> Binder:
+        bind = steps.triangular_distances(tile)
+        return lambda mixture: bind(mixture.means, mixture.factors)
 
-    def add_moments(self, tile: Tile, centres: Array, origin: Array | None) -> Reader:
-        return _add_scatter(tile, tile.r, centres)
+    def add_moments(self, tile: Tile, careful: bool) -> Moments:
+        each = steps.scatter(tile, tile.r, tile.k)
+        return each._replace(second=lambda totals: self.pool(each.second(totals)))
 
 
 class Tied(Full):
@@ -198,29 +194,27 @@ class Tied(Full):
     def pool(self, scatter: Array) -> Array:
         return scatter.sum(axis=0)
 
-    def add_distances(self, tile: Tile, mixture: Mixture, careful: bool) -> None:
+    def add_distances(self, tile: Tile, careful: bool) -> Binder:
         if careful:
-            return super().add_distances(tile, mixture, careful)
-        d, white = tile.d, tile.lines(tile.d)
-        origin = mixture.origin.astype(tile.real)
-        operands = tile.pad(origin, d), tile.pad(mixture.factors, d, d)
-        step = distances.triangular(tile.real, tile.side, False)
-        tile.add(step, tile.x, tile.pitch, d, 1, *operands, white, work=d * d // 2)
-        means = np.einsum("ij,kj->ki", mixture.factors, mixture.means - origin)
-        return _add_diagonal_distances(tile, white, means, np.ones(tile.k))
+            return super().add_distances(tile, careful)
+        white = tile.lines(tile.d)
+        bind_whitening = steps.triangular_distances(tile, whiten_into=white)
+        bind_distances = steps.diagonal_distances(tile, white, per_feature=False)
 
-    def add_moments(self, tile: Tile, centres: Array, origin: Array | None) -> Reader:
-        if origin is None:
-            each = _add_scatter(tile, tile.r, centres)
+        def bind(mixture: Mixture) -> None:
+            origin = mixture.origin.astype(tile.real)
+            bind_whitening(origin, mixture.factors)
+            bind_distances(np.einsum("ij,kj->ki", mixture.factors, mixture.means - origin), 1.0)
 
-            def read_pooled(totals: Array) -> tuple[Array, Array, Array, Array]:
-                counts, sums, scatter, _ = each(totals)
-                return counts, sums, self.pool(scatter), centres
+        return bind
 
-            return read_pooled
-        first = add_diagonal_moments(tile, centres, squares=False)
-        overall = _add_scatter(tile, tile.w, origin[None])
-        return lambda totals: (*first(totals)[:2], overall(totals)[2][0], origin)
+    def add_moments(self, tile: Tile, careful: bool) -> Moments:
+        if careful:
+            return super().add_moments(tile, careful)
+        each, overall = steps.diagonal_moments(tile, squares=False), steps.scatter(tile, tile.w, 1)
+        return each._replace(
+            second=lambda totals: overall.second(totals)[0], origin=overall.centres
+        )
 
 
 class Diagonal(Covariance):
@@ -266,17 +260,13 @@ class Diagonal(Covariance):
     def colour(self, noise: Array, factors: Array, component: int) -> Array:
         return noise / factors[component]
 
-    def add_distances(self, tile: Tile, mixture: Mixture, careful: bool) -> None:
-        _add_diagonal_distances(tile, tile.x, mixture.means, mixture.factors**2)
+    def add_distances(self, tile: Tile, careful: bool) -> Binder:
+        bind = steps.diagonal_distances(tile, tile.x, per_feature=self.single_shape(1) != ())
+        return lambda mixture: bind(mixture.means, mixture.factors**2)
 
-    def add_moments(self, tile: Tile, centres: Array, origin: Array | None) -> Reader:
-        read = add_diagonal_moments(tile, centres, squares=True)
-
-        def read_reduced(totals: Array) -> tuple[Array, Array, Array, Array]:
-            counts, sums, squares, _ = read(totals)
-            return counts, sums, self._reduce(squares), centres
-
-        return read_reduced
+    def add_moments(self, tile: Tile, careful: bool) -> Moments:
+        each = steps.diagonal_moments(tile, squares=True)
+        return each._replace(second=lambda totals: self._reduce(each.second(totals)))
 
 
 class Spherical(Diagonal):
@@ -298,46 +288,3 @@ BY_NAME: dict[str, Covariance] = {kind.name: kind for kind in (FULL, TIED, DIAGO
 
 def _stacked(matrices: Array) -> Array:
     return matrices if matrices.ndim == 3 else matrices[None]
-
-
-def _add_diagonal_distances(tile: Tile, x: Relative, means: Array, precisions: Array) -> None:
-    k, d = tile.grouped_k, tile.n_features
-    operands = tile.pad(means, k, d), tile.pad(precisions, k, *precisions.shape[1:])
-    step = distances.diagonal(tile.real, precisions.ndim == 2)
-    tile.add(step, x, tile.pitch, d, k, *operands, tile.r, work=precisions.ndim * k * d)
-
-
-def add_diagonal_moments(tile: Tile, centres: Array, squares: bool) -> Reader:
-    k, d = centres.shape
-    layout = moments.diagonal_layout(d, squares)
-    totals, place = tile.program.totals(-(-k // layout.group) * layout.size)
-    step = moments.diagonal(tile.real, tile.side, squares)
-    operand = tile.pad(centres, tile.grouped_k, tile.d)
-    tile.add(step, tile.x, tile.r, tile.pitch, tile.d, k, operand, totals, work=2 * k * d)
-    return _reader(layout, place, centres)
-
-
-def _add_scatter(tile: Tile, shares: Relative, centres: Array) -> Reader:
-    k, d = centres.shape
-    layout = moments.scatter_layout(d)
-    totals, place = tile.program.totals(k * layout.size)
-    spare, index = tile.lines(tile.side + 1 + tile.d), tile.program.scratch(8 * tile.pitch)
-    tile.add(
-        moments.scatter(tile.real, tile.side),
-        *(tile.x, shares, tile.pitch, tile.d, k, tile.pad(centres, k, tile.d), totals),
-        *(spare, index, moments.few_rows(tile.real, d, tile.rows)),
-        work=k * d * d // 2,
-    )
-    return _reader(layout, place, centres)
-
-
-def _reader(layout: moments.Layout, place: slice, centres: Array) -> Reader:
-    def read(totals: Array) -> tuple[Array, Array, Array, Array]:
-        records = totals[place].reshape(-1, layout.size)
-        zeroth, first, second = (
-            records.take(at, axis=1, mode="clip").reshape(-1, *at.shape[1:])[: len(centres)]
-            for at in (layout.zeroth, layout.first, layout.second)
-        )
-        return zeroth, first, second, centres
-
-    return read

@@ -43,6 +43,14 @@ class Mixture:
         scale = ones / math.sqrt(variance)
         return cls(SPHERICAL, ones / len(ones), centres, variance * ones, scale, 0 * ones)
 
+    def moved(self, means: Array) -> Mixture:
+        """The same with other means."""
+        moved = Mixture(
+            self.kind, self.weights, means, self.covariances, self.factors, self.log_weights
+        )
+        moved.__dict__["constants"] = self.constants  # a tenth of a small k-means iteration
+        return moved
+
     @cached_property
     def origin(self) -> Array:
         """The mean of the mixture; exact in a feature that all components agree on."""

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastgmm.kernels import posterior, tiles
-from fastgmm.model.covariance import Array, Covariance, add_diagonal_moments
+from fastgmm.model.covariance import SPHERICAL, Array, Covariance
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.statistics import TINY, Statistics
+from fastgmm.model.steps import diagonal_moments
 from fastgmm.model.tile import FLOAT32, FLOAT64, Block, Tile
 
 Output = Literal["scores", "labels", "probabilities", "distances"]
@@ -20,100 +21,117 @@ _NEGLIGIBLE = {FLOAT32: -23.0, FLOAT64: -46.0}
 
 
 class Plan(NamedTuple):
-    """How a pass computes its statistics."""
+    """What a pass is built for. It then serves any mixture of this type and size."""
 
-    real: np.dtype
-    centres: Array  # (k, d)
+    kind: Covariance
+    k: int
+    d: int
+    real: np.dtype  # the type of the lanes
     careful: bool  # take no shortcut through a common origin
 
+    @classmethod
+    def of(cls, mixture: Mixture, dtype: np.dtype) -> Plan:
+        """The fastest that is accurate for this mixture and rows of this type."""
+        k, d = mixture.means.shape
+        return cls(mixture.kind, k, d, *mixture.arithmetic(dtype))
 
-def _add_posterior(tile: Tile, mixture: Mixture, floor: float | None) -> slice:
-    """Turn `tile.r` into responsibilities, which are all or nothing if there is no `floor`."""
-    totals, place = tile.program.totals(posterior.N_TOTALS)
-    constants = np.zeros(tile.k + 1, tile.real)
-    if floor is None:  # only differences count, and small constants keep more of their digits
-        step, constants[:-1] = posterior.hardmax, mixture.constants - mixture.constants.max()
-    else:
-        step, constants[:-1], constants[-1] = posterior.softmax, mixture.constants, floor
-    tile.add(step(tile.real), tile.r, tile.w, tile.pitch, tile.k, constants, tile.line, totals)
-    return place
+    @classmethod
+    def safest(cls, mixture: Mixture) -> Plan:
+        k, d = mixture.means.shape
+        return cls(mixture.kind, k, d, FLOAT64, True)
 
 
-class StatisticsPass:
-    """The fused pass: distances, responsibilities and moments, a tile at a time.
-
-    `mixture` shares out the rows, wholly to the likeliest component if `hard`. The moments are
-    those that `kind` needs; with no `kind`, counts and means alone.
-    """
+class _Pass:
+    """The steps up to the responsibilities, which are all or nothing if there is no `floor`."""
 
     def __init__(
-        self, mixture: Mixture, kind: Covariance | None, plan: Plan, hard: bool, n_threads: int
+        self, plan: Plan, floor: float | None, n_threads: int, keep_distances: bool = False
     ) -> None:
-        self._kind, self._n_threads = kind, n_threads
-        self._tile = tile = Tile(plan.real, mixture.means.shape[1], len(mixture.means))
-        mixture.kind.add_distances(tile, mixture, plan.careful)
-        self._place = _add_posterior(tile, mixture, None if hard else _NEGLIGIBLE[plan.real])
-        self._centres = centres = _rounded(plan.centres, plan.real)
-        if kind is None:
-            self._read = add_diagonal_moments(tile, centres, squares=False)
-        else:
-            origin = None if plan.careful else _rounded(mixture.origin, plan.real)
-            self._read = kind.add_moments(tile, centres, origin)
+        self._tile = tile = Tile(plan.real, plan.d, plan.k)
+        self._n_threads, self._hard = n_threads, floor is None
+        self._bind_distances = plan.kind.add_distances(tile, plan.careful)
+        if keep_distances:
+            tile.add_output(tile.r, tile.k)
+        totals, self._place = tile.program.totals(posterior.N_TOTALS)
+        self._constants = np.full(tile.k + 1, floor or 0, tile.real)
+        step = (posterior.hardmax if self._hard else posterior.softmax)(tile.real)
+        tile.add(step, tile.r, tile.w, tile.pitch, tile.k, self._constants, tile.line, totals)
+
+    def bind(self, mixture: Mixture) -> None:
+        self._tile.program.reset()
+        self._bind_distances(mixture)
+        constants = mixture.constants
+        # Only differences choose a label, and small constants leave more digits to the distances.
+        self._constants[:-1] = constants - constants.max() if self._hard else constants
+
+
+class StatisticsPass(_Pass):
+    """The fused pass: distances, responsibilities and moments, a tile at a time.
+
+    The moments are those that `kind` needs; with no `kind`, the scatter is left at zero. If `hard`,
+    each row goes wholly to its likeliest component.
+    """
+
+    def __init__(self, plan: Plan, kind: Covariance | None, hard: bool, n_threads: int) -> None:
+        super().__init__(plan, None if hard else _NEGLIGIBLE[plan.real], n_threads)
+        self._kind, tile = kind, self._tile
+        self._moments = (
+            kind.add_moments(tile, plan.careful) if kind else diagonal_moments(tile, False)
+        )
+
+    def begin(self, mixture: Mixture, centres: Array) -> None:
+        """Forget all rows. `mixture` will share out the next, and sums will be about `centres`."""
+        self.bind(mixture)
+        self._moments.centres[...] = centres
+        if self._moments.origin is not None:
+            self._moments.origin[...] = mixture.origin
 
     def add(self, block: Block) -> None:
         self._tile.run(block, self._n_threads)
 
+    @np.errstate(all="ignore")  # the caller judges what overflowed
     def result(self) -> tuple[Statistics, Array]:
         """The statistics, and each mean's offset from the point that its scatter was summed about.
 
-        The offsets are infinite if some row's distances overflowed.
+        The offsets are infinite if some row's distances overflowed float32.
         """
-        with np.errstate(all="ignore"):  # the caller judges what overflowed
-            totals = self._tile.program.sum()
-            counts, sums, scatter, about = self._read(totals)
-            counts[counts <= TINY * counts.sum()] = 0
-            shift = sums / np.where(counts > 0, counts, np.inf)[:, None]
-            offsets = self._centres - about + shift
-            kind = self._kind
-            if kind is not None:
-                scatter -= kind.outer(counts, offsets)
-        lost, log_likelihood, entropy = totals[self._place][: posterior.ENTROPY + 1].tolist()
-        means = self._centres + shift
-        statistics = Statistics(kind, counts, means, scatter, log_likelihood, entropy)  # type: ignore[arg-type]
+        totals, moments, kind = self._tile.program.sum(), self._moments, self._kind
+        counts = moments.zeroth(totals)
+        counts[counts <= TINY * counts.sum()] = 0
+        offsets = moments.first(totals) / np.where(counts > 0, counts, np.inf)[:, None]
+        means = moments.centres + offsets
+        if moments.origin is not None:
+            offsets += moments.centres.astype(FLOAT64) - moments.origin
+        if kind:
+            scatter = moments.second(totals)
+            scatter -= kind.outer(counts, offsets)
+        else:
+            kind, scatter = SPHERICAL, np.zeros_like(counts)
+        lost, log_likelihood, entropy, _ = totals[self._place].tolist()
+        statistics = Statistics(kind, counts, means, scatter, log_likelihood, entropy)
         return statistics, offsets + np.inf if lost and self._tile.real == FLOAT32 else offsets
 
 
-def _rounded(values: Array, real: np.dtype) -> Array:
-    return values if real == FLOAT64 else values.astype(real).astype(FLOAT64)
-
-
-class RowsPass:
+class RowsPass(_Pass):
     """A result for each row."""
 
-    def __init__(
-        self, mixture: Mixture, output: Output, real: np.dtype, careful: bool, n_threads: int
-    ) -> None:
-        self._n_threads, self._lost = n_threads, 0.0
-        self._tile = tile = Tile(real, mixture.means.shape[1], len(mixture.means))
-        mixture.kind.add_distances(tile, mixture, careful)
-        if output == "distances":
-            tile.add_output(tile.r, tile.k)
-        floor = {
-            "scores": _NEGLIGIBLE[real],
-            # Probabilities go down to the least normal number, for those who take their logs.
-            "probabilities": math.log(np.finfo(real).tiny) + 1,
-        }.get(output)
-        self._place = _add_posterior(tile, mixture, floor)
+    def __init__(self, plan: Plan, output: Output, n_threads: int) -> None:
+        floor = None
+        if output == "scores":
+            floor = _NEGLIGIBLE[plan.real]
+        elif output == "probabilities":  # down to the least normal number, for those who take logs
+            floor = math.log(np.finfo(plan.real).tiny) + 1
+        super().__init__(plan, floor, n_threads, keep_distances=output == "distances")
         if output == "probabilities":
-            tile.add_output(tile.r, tile.k)
+            self._tile.add_output(self._tile.r, plan.k)
         elif output != "distances":
-            tile.add_output(tile.line, 1)
+            self._tile.add_output(self._tile.line, 1)
 
     def fill(self, X: Array, out: Array) -> bool:
         """Write the results for X. False if a row is not finite, or too far away to measure."""
+        self._tile.program.reset()
         self._tile.run(Block(X), self._n_threads, out)
-        before, self._lost = self._lost, self._tile.program.slots[:, self._place.start].sum()
-        return bool(self._lost == before)
+        return not self._tile.program.slots[:, self._place.start + posterior.LOST].any()
 
 
 class RangePass:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.kernels import cpu, tiles
-from fastgmm.kernels.driver import COUNT, PerRow, Program, Relative
+from fastgmm.kernels.driver import COUNT, ROW_IN, Argument, Program, Relative
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -41,45 +41,52 @@ class Tile:
         self.program = Program(self.rows, work=16 * n_features + 32 * k, initial=initial)
         self.x, self.r = self.lines(self.d), self.lines(self.grouped_k)
         self.w, self.line = self.lines(1), self.lines(1)
-        self._load_rows, self._load_weights = self.program.add(0), self.program.add(0)
+        self.index = self.program.scratch(8 * self.pitch)  # of the rows that a kernel picks
+        self._load_rows, self._load_weights = self.program.add(), self.program.add()
         self._store: tuple[int, Relative, int] | None = None
+        self._layout: object = None
 
     def lines(self, count: int) -> Relative:
         """Reserve scratch memory for `count` numbers a row."""
         return self.program.scratch(count * self.pitch * self.real.itemsize)
 
-    def pad(self, values: np.ndarray, *shape: int) -> np.ndarray:
-        """`values` as an operand: in the lanes' type, with zeros added up to `shape`."""
-        if values.shape == shape:
-            return np.ascontiguousarray(values, self.real)
-        padded = np.zeros(shape, self.real)
-        padded[tuple(map(slice, values.shape))] = values
-        return padded
+    def operand(self, shape: tuple[int, ...], *padded: int) -> np.ndarray:
+        """An array for kernels to read: the corner of a larger one that is otherwise zero."""
+        return np.zeros(padded or shape, self.real)[tuple(map(slice, shape))]
 
-    def add(self, address: int, *arguments: int | Relative | np.ndarray, work: int = 0) -> None:
+    def add(self, address: int, *arguments: Argument, work: int = 0) -> None:
         self.program.add(address, *arguments, COUNT)
         self.program.work += work
 
     def add_output(self, values: Relative, count: int) -> None:
         """Copy `count` lines to the `out` of `run`."""
-        self._store = self.program.add(0), values, count
+        self._store = self.program.add(), values, count
 
     def run(self, block: Block, n_threads: int, out: np.ndarray | None = None) -> None:
         X, weights = block
-        program, real, d = self.program, self.real, self.n_features
-        row_step, column_step = (stride // X.itemsize for stride in X.strides)
-        run = 0 if row_step == 1 else 4 if d >= 4 else 2 if d >= 2 else 1
-        load = tiles.load_rows(real, run, X.dtype)
-        program.replace(
-            self._load_rows, load, PerRow(0), row_step, column_step, d, self.x, self.pitch, COUNT
+        layout = (
+            X.dtype,
+            X.strides,
+            weights is None,
+            None if out is None else (out.dtype, out.strides),
         )
-        source, step = (_ONE, 0) if weights is None else (PerRow(1), 1)
-        program.replace(self._load_weights, tiles.load_weights(real), source, step, self.w, COUNT)
+        if layout != self._layout:
+            self._connect(block, out)
+            self._layout = layout
         arrays = [X, X if weights is None else weights]
+        self.program.run(arrays if out is None else [*arrays, out], n_threads)
+
+    def _connect(self, block: Block, out: np.ndarray | None) -> None:
+        """Choose the kernels that suit the types and strides of the caller's arrays."""
+        X, replace, real, d = block.X, self.program.replace, self.real, self.n_features
+        steps = [stride // X.itemsize for stride in X.strides]
+        run = 0 if steps[0] == 1 else 4 if d >= 4 else 2 if d >= 2 else 1
+        load = tiles.load_rows(real, run, X.dtype)
+        replace(self._load_rows, load, ROW_IN[0], *steps, d, self.x, self.pitch, COUNT)
+        source, step = (_ONE, 0) if block.weights is None else (ROW_IN[1], 1)
+        replace(self._load_weights, tiles.load_weights(real), source, step, self.w, COUNT)
         if out is not None and self._store is not None:
             handle, values, count = self._store
-            steps = out.strides[0] // out.itemsize, out.strides[-1] // out.itemsize
+            steps = [out.strides[0] // out.itemsize, out.strides[-1] // out.itemsize]
             store = tiles.store_rows(real, out.dtype)
-            program.replace(handle, store, values, self.pitch, count, PerRow(2), *steps, COUNT)
-            arrays.append(out)
-        program.run(arrays, n_threads)
+            replace(handle, store, values, self.pitch, count, ROW_IN[2], *steps, COUNT)
