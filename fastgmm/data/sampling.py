@@ -7,7 +7,12 @@ import numpy as np
 from fastgmm.data.rows import Profile, Rows
 from fastgmm.model.tile import Block
 
-SAMPLE_ROWS = 50_000
+_LEAST_ROWS, _MOST_ROWS, _MOST_BYTES = 50_000, 100_000, 128 << 20
+
+
+def sample_size(d: int, k: int) -> int:
+    """100,000 rows, or down to half of that where rows are so wide that memory would suffer."""
+    return max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_BYTES // (8 * d)), 4 * k)
 
 
 def sample(rows: Rows, profile: Profile, size: int, random: np.random.RandomState) -> Block:

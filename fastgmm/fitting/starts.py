@@ -9,7 +9,7 @@ from operator import add
 import numpy as np
 
 from fastgmm.data.rows import Profile, Rows
-from fastgmm.data.sampling import SAMPLE_ROWS, sample
+from fastgmm.data.sampling import sample, sample_size
 from fastgmm.fitting.em import Run, step
 from fastgmm.fitting.kmeans import KMeans
 from fastgmm.fitting.rules import Rule
@@ -42,7 +42,7 @@ class Starts:
 
     @cached_property
     def kmeans(self) -> KMeans:
-        size = max(SAMPLE_ROWS, 4 * self._k)
+        size = sample_size(self._rows.n_features, self._k)
         return KMeans(self._rows, sample(self._rows, self._profile, size, self._random))
 
     @cached_property

@@ -41,7 +41,7 @@ def _eliminate(real: np.dtype) -> Callable[..., None]:
     Row i becomes (row i - sum over p < i of table[p, i] row p) / sqrt(pivot). The terms from
     earlier groups of rows, which are nearly all, are taken for a whole group at once.
     """
-    L, W, G = cpu.lanes(real), cpu.wide(real), cpu.GROUP
+    L, W, G = cpu.lanes(real), cpu.panel(real), cpu.GROUP
 
     def body(matrix: Reals, factor: Reals, d: int, table: Reals, half: int, pitch: int) -> None:
         for top in range(0, d, G):

@@ -12,10 +12,10 @@ TARGET: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
 
 _FEATURES = TARGET[2].split(",")
 _REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
-_REGISTERS = 32 if "+avx512f" in _FEATURES or TARGET[0].startswith(("aarch64", "arm64")) else 16
+REGISTERS = 32 if "+avx512f" in _FEATURES or TARGET[0].startswith(("aarch64", "arm64")) else 16
 
-# Components that share one load of the rows in the diagonal kernels.
-GROUP = _REGISTERS // 8
+# Components that share one load of the rows in the diagonal distances.
+GROUP = 4
 
 
 def lanes(real: np.dtype) -> int:
@@ -28,6 +28,11 @@ def wide(real: np.dtype) -> int:
     return 4 * lanes(real)
 
 
+def panel(real: np.dtype) -> int:
+    """The widest vectors of which `side` fit in the registers, with room left for operands."""
+    return REGISTERS // 8 * lanes(real)
+
+
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
@@ -38,5 +43,5 @@ def side(n_features: int) -> int:
 
     Larger squares reuse each load more often; smaller ones waste less on padding.
     """
-    sides = (4, 3, 2) if _REGISTERS == 32 else (3, 2)
-    return min(sides, key=lambda side: round_up(n_features, side) ** 2 * (1 + 1 / side))
+    speeds = {4: 1.0, 3: 0.85, 2: 0.55} if REGISTERS == 32 else {3: 0.85, 2: 0.55}
+    return min(speeds, key=lambda side: round_up(n_features, side) ** 2 / speeds[side])

@@ -21,7 +21,7 @@ def triangular(real: np.dtype, side: int, squared: bool) -> Callable[..., None]:
 
     If `squared`, out[c, i] = |y|^2. Otherwise k is 1 and out[:, i] = y.
     """
-    W = cpu.wide(real)
+    W = cpu.panel(real)
 
     def body(
         x: Reals, pitch: int, d: int, k: int, means: Reals, factors: Reals, out: Reals, count: int
@@ -55,7 +55,7 @@ def diagonal(real: np.dtype, per_feature: bool) -> Callable[..., None]:
 
     Unless `per_feature`, the precisions have shape (k,).
     """
-    W, G = cpu.wide(real) // 2, cpu.GROUP
+    W, G = 2 * cpu.lanes(real), cpu.GROUP
 
     def body(
         x: Reals,

@@ -32,7 +32,7 @@ from fastgmm.kernels.vector import (
     zeros,
 )
 
-_PAIR = cpu.GROUP // 2
+_PAIR = cpu.REGISTERS // 16  # components that share one load of the rows
 
 
 class Layout(NamedTuple):

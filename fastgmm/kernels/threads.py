@@ -11,6 +11,7 @@ import functools
 import multiprocessing
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -24,25 +25,25 @@ from fastgmm.kernels.compilation import compile_cached
 
 _Worker = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 _region = threading.Lock()
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 
 
 def _close_region() -> None:
     _region.acquire(blocking=False)
 
 
-def _started_in_parent() -> bool:
-    """Whether this import may be happening in a forked child of a process that had threads."""
+def _is_forked() -> bool:
+    """Whether a fork came before this import. Linux, where it matters, has a flag for that."""
     try:
-        numba.threading_layer()
-    except ValueError:
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
         return False
-    forks = multiprocessing.get_start_method(allow_none=True) not in ("spawn", "forkserver")
-    return forks and multiprocessing.parent_process() is not None
+    return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_close_region)
-if _started_in_parent():
+if _is_forked():
     _close_region()
 
 
@@ -89,4 +90,7 @@ def _fan_out() -> Any:
         return failures
 
     signature = types.int64(types.int64, types.int64, types.int64)
+    start_method = multiprocessing.get_start_method(allow_none=True)
+    numba.get_num_threads()  # starts the threads, which fixes the start method
+    multiprocessing.set_start_method(start_method, force=True)
     return compile_cached(numba.njit, fan_out, signature, "fan_out", parallel=True, nogil=True)

@@ -13,7 +13,7 @@ from fastgmm.model.tile import FLOAT32, FLOAT64
 
 # Rounding errors grow by the square of a distance from the centre of a sum, measured in units of
 # the thinnest direction. These limits keep a covariance right to about 1e-9, or 1e-4 in float32.
-_MOST_GROWTH = {FLOAT64: 1e7, FLOAT32: 1e3}
+_MOST_GROWTH = {FLOAT64: 1e7, FLOAT32: 200.0}
 _NEAR = 4.0**2  # this close to its centre, in standard deviations, a sum is as good as it gets
 # What float32 lanes can serve to about 1e-4: a variance over the variance that remains when the
 # other features are known, the same for a squared mean, and the range of the variances.

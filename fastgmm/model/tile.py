@@ -11,7 +11,7 @@ from fastgmm.kernels.driver import COUNT, ROW_IN, Argument, Program, Relative
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
-_FEATURE_BYTES = 2048  # a feature's rows: enough to pay for the sum across lanes that ends a loop
+_FEATURE_BYTES = 4096  # a feature's rows: enough to pay for the sum across lanes that ends a loop
 _CACHE_BYTES = 512 << 10  # what the rows of a tile may take of a level 2 cache
 _ONE = np.ones(1)
 
