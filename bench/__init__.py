@@ -1,0 +1,1 @@
+"""Benchmarks. See docs/benchmarks.md for the commands."""

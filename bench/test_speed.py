@@ -1,0 +1,31 @@
+"""The pytest-benchmark suite that `bench.regression` saves and compares."""
+
+import pytest
+
+from bench.common import DTYPES, TARGETS, Case
+from fastgmm import BayesianGaussianMixture, GaussianMixture
+
+FITS = [Case("full", 150, 4, 3), Case("full", 20_000, 8, 10), Case("diag", 500_000, 3, 8)]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("case", TARGETS, ids=str)
+def test_three_iterations(benchmark, case, dtype):
+    model = benchmark(GaussianMixture(**case.from_truth(3)).fit, case.rows(dtype))
+    assert model.n_iter_ == 3
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, BayesianGaussianMixture])
+@pytest.mark.parametrize("case", FITS, ids=str)
+def test_whole_fit(benchmark, case, cls):
+    model = cls(case.k, covariance_type=case.kind, max_iter=20, random_state=0)
+    assert benchmark(model.fit, case.rows()).n_iter_ > 1
+
+
+@pytest.mark.parametrize("method", ["score_samples", "predict", "predict_proba"])
+@pytest.mark.parametrize("n", [1, 200_000])
+def test_row_results(benchmark, method, n):
+    case = Case("full", 200_000, 16, 16)
+    X = case.rows()
+    model = GaussianMixture(**case.from_truth(1)).fit(X)
+    assert len(benchmark(getattr(model, method), X[:n])) == n
