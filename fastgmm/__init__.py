@@ -1,7 +1,9 @@
 """Gaussian mixtures: a faster, sturdier drop-in for `sklearn.mixture`."""
 
+from fastgmm.data.scan import scan
 from fastgmm.estimators.bayesian import BayesianGaussianMixture
 from fastgmm.estimators.gaussian import GaussianMixture
+from fastgmm.estimators.storage import load
 
-__all__ = ["BayesianGaussianMixture", "GaussianMixture"]
+__all__ = ["BayesianGaussianMixture", "GaussianMixture", "load", "scan"]
 __version__ = "0.1.0"

@@ -11,10 +11,11 @@ _LOG_SECONDS = 2.0  # between bars where they may be piling up in a file
 
 
 class Progress:
-    def __init__(self, verbose: int = 0, interval: int = 10) -> None:
+    def __init__(self, verbose: int = 0, interval: int = 10, patient: bool = False) -> None:
+        """If `patient`, work that ends soon shows no bar at all."""
         self._verbose, self._interval = verbose, interval
         self._task, self._width = "reading", 0
-        self._drawn = -_LOG_SECONDS
+        self._drawn = time.monotonic() if patient else -_LOG_SECONDS
         self._began = self._last_line = time.monotonic()
 
     def task(self, name: str) -> None:

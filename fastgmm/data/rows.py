@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fastgmm.data.ahead import read_ahead
 from fastgmm.data.progress import Progress
 from fastgmm.data.table import Sliced, Table, block_rows
 from fastgmm.model.covariance import Array, Covariance
@@ -30,6 +31,15 @@ class Profile:
     low: Array  # (d,), among rows of weight above zero
     high: Array
 
+    def __add__(self, other: Profile) -> Profile:
+        return Profile(
+            self.n_rows + other.n_rows,
+            self.n_positive + other.n_positive,
+            self.total + other.total,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
 
 class Rows:
     def __init__(
@@ -37,7 +47,7 @@ class Rows:
     ) -> None:
         self.table, self.weights, self.n_threads = table, weights, n_threads
         self.progress = progress or Progress()
-        self.n_features = table.n_columns
+        self.n_features = table.n_columns - table.weighted
         self.dtype = table.dtype  # the narrowest lanes that may be used
         self._last_pass: dict[object, StatisticsPass] = {}
 
@@ -48,16 +58,30 @@ class Rows:
         return rows
 
     def blocks(self) -> Iterator[Block]:
-        start = 0
-        for X in self.table.blocks(block_rows(self.n_features)):
+        start, size, table = 0, block_rows(self.n_features), self.table
+        ahead = table.read_ahead and (table.n_rows is None or table.n_rows > size)
+        for X in read_ahead(table.blocks(size)) if ahead else table.blocks(size):
             stop = start + len(X)
-            weights = self.weights
-            yield Block(
-                X,
-                weights if weights is None else np.ascontiguousarray(weights[start:stop], FLOAT64),
-            )
-            self.progress.rows(stop, self.table.n_rows)
+            if table.weighted:
+                _check_weights(X[:, -1], lambda row: table.locate(start + row, self.n_features))  # noqa: B023
+            elif self.weights is not None and stop > len(self.weights):
+                break
+            yield self.block(X, slice(start, stop))
+            self.progress.rows(stop, table.n_rows)
             start = stop
+        if self.weights is not None and table.n_rows != len(self.weights):
+            raise ValueError(
+                f"sample_weight has {len(self.weights):,} values, but {table.label} has "
+                f"{'more' if table.n_rows is None else f'{table.n_rows:,}'} rows."
+            )
+
+    def block(self, X: Array, index: slice | Array | None) -> Block:
+        """The table's rows `X`, which are those at `index`, with their weights."""
+        if self.table.weighted:
+            return Block(X[:, :-1], np.ascontiguousarray(X[:, -1], FLOAT64))
+        if self.weights is None:
+            return Block(X)
+        return Block(X, np.ascontiguousarray(self.weights[index], FLOAT64))
 
     def statistics(
         self,
@@ -124,6 +148,10 @@ class Rows:
 def checked_weights(weights: Any, n_rows: int | None) -> Array | None:
     if weights is None:
         return None
+    if isinstance(weights, str):
+        raise ValueError(
+            f"sample_weight can name a column, as {weights!r} does, only if X is a scan or a path."
+        )
     weights = np.asarray(weights)
     if weights.dtype.kind not in "fiub":
         try:
@@ -139,11 +167,19 @@ def checked_weights(weights: Any, n_rows: int | None) -> Array | None:
             f"sample_weight must have one value for each row, so shape ({n_rows or 'n_samples'},), "
             f"but has shape {weights.shape}."
         )
-    if not (weights.min() >= 0 and float(weights.max()) < LARGEST_VALUE):
-        row = np.argmin((weights >= 0) & (weights < np.float64(LARGEST_VALUE)))
-        raise ValueError(
-            f"sample_weight must be finite and not negative, but is {weights[row]} at row {row}."
-        )
-    if not weights.max() > 0:
-        raise ValueError("Every sample_weight is zero: at least one weight must be above zero.")
+    _check_weights(weights, lambda row: f"row {row}")
     return weights
+
+
+def _check_weights(weights: Array, locate: Callable[[int], str]) -> None:
+    if len(weights) and not (weights.min() >= 0 and float(weights.max()) < LARGEST_VALUE):
+        row = int(np.argmin((weights >= 0) & (weights < np.float64(LARGEST_VALUE))))
+        raise ValueError(
+            f"sample_weight must be finite and not negative, but is {weights[row]} "
+            f"at {locate(row)}."
+        )
+
+
+def check_total_weight(total: float) -> None:
+    if not total:
+        raise ValueError("Every sample_weight is zero: at least one weight must be above zero.")

@@ -15,33 +15,30 @@ def sample_size(d: int, k: int) -> int:
     return max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_BYTES // (8 * d)), 4 * k)
 
 
-def sample(rows: Rows, profile: Profile, size: int, random: np.random.RandomState) -> Block:
+def sample(rows: Rows, profile: Profile, size: int, seed: int) -> Block:
     """All rows of positive weight if there are at most `size`, and otherwise a weighted sample.
 
     One row is drawn from each of `size` stretches of equal weight, so sorted data is covered
-    evenly. A row drawn several times has that as its weight.
+    evenly. It carries the weight of the stretches that drew it.
     """
     if profile.n_positive <= size:
-        blocks = [_positive(block) for block in rows.blocks()]
-    else:
-        marks = (np.arange(size) + random.uniform(size=size)) * (profile.total / size)
-        blocks, before = [], 0.0
-        for X, weights in rows.blocks():
-            ends = None if weights is None else before + weights.cumsum()
-            after = before + len(X) if ends is None else ends[-1]
-            here = marks[slice(*marks.searchsorted([before, after]))]
-            drawn = (
-                (here - before).astype(np.intp)
-                if ends is None
-                else ends.searchsorted(here, "right")
-            )
-            index, times = np.unique(drawn, return_counts=True)
-            blocks.append(Block(X[index], times.astype(np.float64)))
-            before = after
-    if len(blocks) == 1:
-        return blocks[0]
-    Xs, shares = zip(*blocks, strict=True)
-    return Block(np.concatenate(Xs), None if shares[0] is None else np.concatenate(shares))
+        return Block.join([_positive(block) for block in rows.blocks()])
+    stretch = profile.total / size
+    marks = (np.arange(size) + np.random.RandomState(seed).uniform(size=size)) * stretch
+    kept, times = np.empty((size, rows.n_features), rows.table.dtype), np.empty(size)
+    filled, before = 0, 0.0
+    for X, weights in rows.blocks():
+        ends = None if weights is None else before + weights.cumsum()
+        after = before + len(X) if ends is None else ends[-1]
+        here = marks[slice(*marks.searchsorted([before, after]))]
+        drawn = (
+            (here - before).astype(np.intp) if ends is None else ends.searchsorted(here, "right")
+        )
+        index, counts = np.unique(drawn, return_counts=True)
+        stop = filled + len(index)
+        kept[filled:stop], times[filled:stop] = X[index], counts
+        filled, before = stop, after
+    return Block(kept[:filled], times[:filled] * stretch)
 
 
 def _positive(block: Block) -> Block:

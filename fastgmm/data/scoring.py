@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.lib import format as npy
 
-from fastgmm.data.rows import Rows
+from fastgmm.data.atomic import PathLike, replacing
+from fastgmm.data.rows import Rows, check_total_weight
 from fastgmm.kernels.posterior import lowest
 from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
@@ -25,6 +28,10 @@ def results(
     rows: Rows, mixture: Mixture, output: Output, dtype: np.dtype, whole: Array | None = None
 ) -> Iterator[tuple[Block, Array]]:
     """Each block with its results, which are written into `whole` if that is given."""
+    if rows.n_features != mixture.means.shape[1]:
+        raise ValueError(
+            f"X has {rows.n_features} features, but means_ has {mixture.means.shape[1]}."
+        )
     fused = RowsPass(Plan.of(mixture, rows.dtype), output, rows.n_threads)
     fused.bind(mixture)
     start = 0
@@ -48,6 +55,23 @@ def collect(rows: Rows, mixture: Mixture, output: Output) -> Array:
     return whole
 
 
+def write(rows: Rows, mixture: Mixture, output: Output, path: PathLike) -> Array:
+    """Stream the results into a `.npy` file, and map it."""
+    path = os.path.expanduser(path)
+    if rows.table.includes(path):
+        raise ValueError(f"out={path!r} would overwrite the rows that are being read.")
+    with replacing(path) as file:
+        none = _empty(0, mixture, output, rows.table.dtype)
+        header, n_rows = npy.header_data_from_array_1_0(none), 0
+        npy.write_array_header_1_0(file, header)  # it is padded to leave room for any row count
+        for _, out in results(rows, mixture, output, rows.table.dtype):
+            file.write(out.data)
+            n_rows += len(out)
+        file.seek(0)
+        npy.write_array_header_1_0(file, header | {"shape": (n_rows, *none.shape[1:])})
+    return np.load(path, mmap_mode="r")
+
+
 def log_likelihood(rows: Rows, mixture: Mixture) -> tuple[float, float]:
     """The weighted sum of the rows' log-densities, and the sum of their weights."""
     total = weight = 0.0
@@ -57,6 +81,7 @@ def log_likelihood(rows: Rows, mixture: Mixture) -> tuple[float, float]:
         with np.errstate(over="ignore"):
             total += float(scores.sum())
         weight += len(scores) if weights is None else float(weights.sum())
+    check_total_weight(weight)
     return total, weight
 
 

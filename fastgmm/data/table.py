@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from fastgmm.data.atomic import PathLike
 from fastgmm.model.covariance import Array
 from fastgmm.model.tile import FLOAT32, FLOAT64
 
@@ -37,10 +38,28 @@ class Table(ABC):
     n_rows: int | None = None  # None until it has been read through, if only that can tell
     names: Sequence[Any] | None = None
     dtype: np.dtype = FLOAT64  # the working type; blocks may also be integers
+    weighted = False  # whether the last column holds weights
+    seekable = False  # whether `take` works
+    parsed = False  # whether reading it is so slow that a fit should do it once
+    read_ahead = False  # whether another thread should read while this one computes
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Array]:
         """All rows in order, `size` at a time, in a form that `numbers` leaves as it is."""
+
+    def take(self, starts: Array, stops: Array) -> Array:
+        """The rows in these ascending ranges."""
+        raise NotImplementedError
+
+    def check_unchanged(self) -> None:  # noqa: B027 (only files can tell)
+        """Raise if the rows are no longer those that were opened."""
+
+    def includes(self, path: PathLike) -> bool:
+        """Whether any of the rows come from this file."""
+        return False
+
+    def close(self) -> None:  # noqa: B027 (most hold nothing open)
+        """Release what reading has taken."""
 
     def locate(self, row: int, column: int) -> str:
         name = column if self.names is None else repr(self.names[column])
@@ -50,9 +69,11 @@ class Table(ABC):
 class Sliced(Table):
     """An array, a data frame or the like. No more than a block of it is ever converted."""
 
+    seekable = True
+
     def __init__(self, source: Any) -> None:
         self.names = column_names(source)
-        head = _rows_of(source)[:1]
+        head = by_position(source)[:1]
         self.dtype = working_dtype(np.asarray(head).dtype)
         numbers(head, self)
         if self.names is not None and np.may_share_memory(np.asarray(head), np.asarray(head)):
@@ -60,12 +81,25 @@ class Sliced(Table):
         self._source = source
         self.n_rows, self.n_columns = source.shape
         if source.shape[0] <= block_rows(self.n_columns):
-            self._source = numbers(_rows_of(source)[:], self)
+            self._source = numbers(by_position(source)[:], self)
 
     def blocks(self, size: int) -> Iterator[Array]:
-        rows = _rows_of(self._source)
+        rows = by_position(self._source)
         for start in range(0, self._source.shape[0], size):
             yield numbers(rows[start : start + size], self, start)
+
+    def take(self, starts: Array, stops: Array) -> Array:
+        source, index = self._source, expand(starts, stops)
+        return numbers(
+            source.take(index) if hasattr(source, "column_names") else by_position(source)[index],
+            self,
+        )
+
+
+def expand(starts: Array, stops: Array) -> Array:
+    """The rows in these ranges."""
+    lengths = stops - starts
+    return np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())
 
 
 def in_memory(X: Any) -> Sliced:
@@ -81,22 +115,30 @@ def column_names(source: Any) -> list[Any] | None:
     return None if names is None else list(names)
 
 
-def _rows_of(source: Any) -> Any:
+def by_position(source: Any) -> Any:
     return getattr(source, "iloc", source)
 
 
-def numbers(chunk: Any, table: Table, first_row: int = 0) -> Array:
-    """`chunk` as kernels take it, copied only if they cannot. Missing values become NaN."""
+def as_array(chunk: Any) -> Array:
+    """Missing values become NaN."""
     if isinstance(chunk, np.ma.MaskedArray):
-        chunk = np.where(chunk.mask, np.nan, chunk.data)
+        return np.where(chunk.mask, np.nan, chunk.data)
     X = np.asarray(chunk)
     if X.dtype.kind == "O" and hasattr(chunk, "isna"):
-        X = np.where(np.asarray(chunk.isna()), np.nan, X)
+        return np.where(np.asarray(chunk.isna()), np.nan, X)
+    return X
+
+
+def numbers(chunk: Any, table: Table, first_row: int = 0) -> Array:
+    """`chunk` as kernels take it, copied only if they cannot."""
+    X = as_array(chunk)
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {table.label} has type {X.dtype}.")
     if X.dtype.kind in "mMV":
         raise ValueError(f"{table.label} must hold numbers, but has type {X.dtype}.")
-    native = X.dtype == table.dtype or (X.dtype.kind in "iu" and X.dtype.isnative)
+    native = X.dtype == table.dtype or (
+        X.dtype.kind in "iu" and X.dtype.isnative and table.dtype == FLOAT64
+    )
     if native and X.flags.aligned and X.itemsize in X.strides:
         return X
     try:

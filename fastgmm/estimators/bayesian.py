@@ -7,13 +7,18 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastgmm.data.atomic import PathLike
 from fastgmm.estimators import validation as check
-from fastgmm.estimators.base import BaseMixture, Fitted, Seed
+from fastgmm.estimators.base import BaseMixture
+from fastgmm.estimators.model import Seed
+from fastgmm.estimators.storage import stored
 from fastgmm.fitting.starts import Given, Starts
+from fastgmm.fitting.state import Backlog, Fitted
 from fastgmm.fitting.variational import Posterior, Variational, default_covariance
 from fastgmm.model.covariance import Array, Covariance
 
 
+@stored
 class BayesianGaussianMixture(BaseMixture):
     """A mixture fitted by variational Bayes: a drop-in for scikit-learn's class of this name.
 
@@ -74,6 +79,9 @@ class BayesianGaussianMixture(BaseMixture):
         verbose: int = 0,
         verbose_interval: int = 10,
         n_threads: int | None = None,
+        batch_size: int | str | None = None,
+        half_life: float | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -93,6 +101,9 @@ class BayesianGaussianMixture(BaseMixture):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.n_threads = n_threads
+        self.batch_size = batch_size
+        self.half_life = half_life
+        self.checkpoint = checkpoint
 
     def _given(self, kind: Covariance, d: int) -> Given:
         self._priors(kind, d)
@@ -132,8 +143,8 @@ class BayesianGaussianMixture(BaseMixture):
             else covariance,
         )
 
-    def _publish(self, fitted: Fitted) -> None:
-        super()._publish(fitted)
+    def _publish(self, fitted: Fitted, backlog: Backlog | None = None) -> None:
+        super()._publish(fitted, backlog)
         rule, statistics = fitted.rule, fitted.run.statistics
         assert isinstance(rule, Variational) and statistics is not None
         concentration, self.mean_precision_, freedom = rule.posterior(statistics)

@@ -7,16 +7,21 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastgmm.data.atomic import PathLike
 from fastgmm.data.table import working_dtype
 from fastgmm.estimators import validation as check
-from fastgmm.estimators.base import BaseMixture, Fitted, Seed
+from fastgmm.estimators.base import BaseMixture
+from fastgmm.estimators.model import Seed
+from fastgmm.estimators.storage import stored
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.rules import Rule
 from fastgmm.fitting.starts import Given, Starts
+from fastgmm.fitting.state import Fitted
 from fastgmm.model.covariance import BY_NAME, Array, Covariance
 from fastgmm.model.mixture import Mixture
 
 
+@stored
 class GaussianMixture(BaseMixture):
     """A Gaussian mixture fitted by EM: a drop-in for `sklearn.mixture.GaussianMixture`.
 
@@ -48,6 +53,12 @@ class GaussianMixture(BaseMixture):
         Iterations between two printed lines.
     n_threads : int, optional
         None or -1 uses every CPU that the process may use. It never changes the result.
+    batch_size : int or "auto", optional
+        None is exact EM. Otherwise mini-batch EM, for which `max_iter` counts passes.
+    half_life : float, optional
+        For `partial_fit`: a row's weight halves after so many more rows. None forgets nothing.
+    checkpoint : path, optional
+        A file in which `fit` keeps its progress, and from which it resumes.
 
     Attributes
     ----------
@@ -85,6 +96,9 @@ class GaussianMixture(BaseMixture):
         verbose: int = 0,
         verbose_interval: int = 10,
         n_threads: int | None = None,
+        batch_size: int | str | None = None,
+        half_life: float | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -101,6 +115,9 @@ class GaussianMixture(BaseMixture):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.n_threads = n_threads
+        self.batch_size = batch_size
+        self.half_life = half_life
+        self.checkpoint = checkpoint
 
     @classmethod
     def from_parameters(

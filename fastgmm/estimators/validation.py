@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgmm.data.rows import Profile
+from fastgmm.data.rows import Profile, check_total_weight
 from fastgmm.model.covariance import Array, Covariance, IllDefinedCovarianceError
 
 _COPIES = 12  # of the covariances, at the peak of a fit: statistics, factors, the old and the best
@@ -50,6 +50,7 @@ POSITIVE = Constraint(
 NOT_NEGATIVE = Constraint(
     "a finite number of at least 0", lambda v: isinstance(v, Real) and 0 <= float(v) < math.inf
 )
+PATH = Constraint("a path", lambda v: isinstance(v, str | os.PathLike))
 THREADS = one_of([None, -1]) | whole(1)
 SEED = (
     NONE
@@ -121,6 +122,7 @@ def inverse_of_precisions(values: Any, kind: Covariance, shape: tuple[int, ...])
 def check_enough_rows(profile: Profile, k: int) -> None:
     if profile.n_rows < 2:
         raise ValueError(f"Found {profile.n_rows} sample(s), while a minimum of 2 is required.")
+    check_total_weight(profile.total)
     if profile.n_positive < k:
         weighted = " with a weight above zero" if profile.n_positive < profile.n_rows else ""
         raise ValueError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,15 @@ _MOST_PASSES = 4  # each new centring gains up to 16 digits
 
 
 @dataclass(frozen=True, eq=False)
+class Chain:
+    """What mini-batch EM needs to go on."""
+
+    running: Statistics
+    averaged: Statistics  # the sum behind the current model
+    blocks: int  # read so far
+
+
+@dataclass(frozen=True, eq=False)
 class Run:
     """Where EM stands, from one start."""
 
@@ -27,13 +37,20 @@ class Run:
     bound: float = -np.inf
     bounds: tuple[float, ...] = ()  # one for each iteration
     converged: bool = False
+    chain: Chain | None = None
+
+
+class Step(NamedTuple):
+    own: Statistics  # of the rows
+    statistics: Statistics  # that gave the mixture
+    mixture: Mixture
 
 
 def exact_em(rows: Rows, rule: Rule, run: Run, tol: float, max_iter: int) -> Iterator[Run]:
     """Yield the run after each iteration."""
     while not run.converged and len(run.bounds) < max_iter:
         rows.progress.task(f"iteration {len(run.bounds) + 1}")
-        statistics, mixture = step(rows, run.mixture, rule.update)
+        _, statistics, mixture = step(rows, run.mixture, rule)
         bound = rule.bound(statistics, mixture)
         run = Run(mixture, statistics, bound, (*run.bounds, bound), abs(bound - run.bound) < tol)
         yield run
@@ -42,12 +59,14 @@ def exact_em(rows: Rows, rule: Rule, run: Run, tol: float, max_iter: int) -> Ite
 def step(
     rows: Rows,
     mixture: Mixture,
-    update: Callable[[Statistics, int], Mixture],
+    rule: Rule,
     hard_into: Covariance | None = None,
-) -> tuple[Statistics, Mixture]:
+    blend: Callable[[Statistics], Statistics] | None = None,
+) -> Step:
     """An E-step and an M-step: the rows' statistics under `mixture`, and the update for them.
 
     With `hard_into`, each row goes wholly to one component, and the statistics are of that type.
+    `blend` may mix them with earlier ones before the update.
     If the update shows that the sums lost digits, because a mean moved far beyond its spread or
     float32 was too coarse, the pass is made again in float64, centred on the new means.
     """
@@ -55,15 +74,16 @@ def step(
     while True:
         passes_left -= 1
         kind, hard = hard_into or mixture.kind, hard_into is not None
-        statistics, offsets = rows.statistics(mixture, plan, kind, hard, centres)
+        own, offsets = rows.statistics(mixture, plan, kind, hard, centres)
         try:
             with np.errstate(all="ignore"):  # an overflow ends in a failed factorisation
-                new = update(statistics, rows.n_threads)
+                statistics = blend(own) if blend else own
+                new = rule.update(statistics, rows.n_threads)
             narrow_enough = plan.real == FLOAT64 or new.suits_float32
             if not passes_left or (narrow_enough and new.tolerates(offsets, plan.real)):
-                return statistics, new
+                return Step(own, statistics, new)
         except IllDefinedCovarianceError:
             if not passes_left:
                 raise
-        centres = np.where(np.isfinite(statistics.means), statistics.means, centres)
+        centres = np.where(np.isfinite(own.means), own.means, centres)
         plan = Plan.safest(mixture)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from fastgmm.data.rows import Rows
+from fastgmm.fitting.checkpoint import Checkpoint, Search
 from fastgmm.fitting.em import Run, exact_em
+from fastgmm.fitting.minibatch import minibatch_em
 from fastgmm.fitting.rules import Rule
 from fastgmm.fitting.starts import Given, Starts
 
@@ -14,28 +16,43 @@ from fastgmm.fitting.starts import Given, Starts
 class Settings:
     method: str
     given: Given
+    warm: Run | None  # the only start, if there is one
     n_init: int
     tol: float
     max_iter: int
+    batch_size: int | str | None
 
 
-def best_run(rows: Rows, rule: Rule, starts: Starts, settings: Settings, warm: Run | None) -> Run:
-    """The run with the highest bound: from `warm` alone, or from each of `n_init` starts."""
-
-    def converge(run: Run) -> Run:
-        for latest in exact_em(rows, rule, run, settings.tol, settings.max_iter):
-            rows.progress.iteration(len(latest.bounds), latest.bound - run.bound)
+def best_run(starts: Starts, rule: Rule, settings: Settings, checkpoint: Checkpoint | None) -> Run:
+    """The run with the highest bound."""
+    search, progress = checkpoint.resume() if checkpoint else Search(), starts.rows.progress
+    while search.start < (1 if settings.warm else settings.n_init):
+        progress.begin(search.start)
+        run = search.run or settings.warm or starts.make(settings.method, settings.given, rule)
+        for latest in _iterate(starts, rule, run, settings):
+            if len(latest.bounds) > len(run.bounds):
+                progress.iteration(len(latest.bounds), latest.bound - run.bound)
             run = latest
-        return run
+            if checkpoint:
+                checkpoint.save(replace(search, run=run))
+        progress.end(run.converged, run.bound)
+        best = search.best if search.best and search.best.bound >= run.bound else run
+        may_be_stuck = settings.method == "random" and not (settings.warm or search.parted)
+        if may_be_stuck and settings.given.means is None and (parted := starts.escape(run, rule)):
+            search = Search(search.start, parted, True, best)
+        else:
+            search = Search(search.start + 1, best=best)
+    if checkpoint:
+        checkpoint.save(search, final=True)
+    assert search.best is not None
+    return replace(search.best, chain=None)
 
-    best = None
-    for number in range(1 if warm else settings.n_init):
-        rows.progress.begin(number)
-        run = converge(warm or starts.make(settings.method, settings.given, rule))
-        if settings.method == "random" and not warm and (parted := starts.escape(run, rule)):
-            run = max(run, converge(parted), key=lambda run: run.bound)
-        rows.progress.end(run.converged, run.bound)
-        if best is None or run.bound > best.bound:
-            best = run
-    assert best is not None
-    return best
+
+def _iterate(starts: Starts, rule: Rule, run: Run, settings: Settings) -> Iterator[Run]:
+    limits = settings.tol, settings.max_iter
+    if settings.batch_size is None:
+        return exact_em(starts.rows, rule, run, *limits)
+    size = None if isinstance(settings.batch_size, str) else int(settings.batch_size)
+    return minibatch_em(
+        starts.rows, starts.profile, starts.kmeans.rows, rule, run, size, starts.seed, *limits
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
@@ -35,20 +36,31 @@ class Starts:
     """Makes the starts of one fit, all from one sample of its rows."""
 
     def __init__(
-        self, rows: Rows, profile: Profile, kind: Covariance, k: int, random: np.random.RandomState
+        self,
+        rows: Rows,
+        profile: Profile,
+        kind: Covariance,
+        k: int,
+        random: np.random.RandomState,
+        batched: bool,
     ) -> None:
-        self._rows, self._profile = rows, profile
-        self.kind, self._k, self._random = kind, k, random
+        """If `batched`, a start is made from the sample alone, with no pass over all rows."""
+        self.rows, self.profile, self.kind = rows, profile, kind
+        self._k, self._random, self._batched = k, random, batched
+        self._size = sample_size(rows.n_features, k)
+        # For the sample and the order of batches. A copy draws it, so that the starts get the
+        # same random numbers as in scikit-learn.
+        needed = batched or profile.n_positive > self._size
+        self.seed = int(copy.deepcopy(random).randint(2**31)) if needed else 0
 
     @cached_property
     def kmeans(self) -> KMeans:
-        size = sample_size(self._rows.n_features, self._k)
-        return KMeans(self._rows, sample(self._rows, self._profile, size, self._random))
+        return KMeans(self.rows, sample(self.rows, self.profile, self._size, self.seed))
 
     @cached_property
     def overall(self) -> Statistics:
         """The statistics of all rows as one component."""
-        return self._rows.moments(self.kind, self.kmeans.mean)
+        return self.rows.moments(self.kind, self.kmeans.mean)
 
     def make(self, method: str, given: Given, rule: Rule) -> Run:
         weights, means, covariances = given.weights, given.means, given.covariances
@@ -58,12 +70,12 @@ class Starts:
                 return run
             if weights is None:  # a mean that no row is nearest to still gets its chance
                 weights = np.where(
-                    run.mixture.weights > 1e-15, run.mixture.weights, 1 / self._profile.n_positive
+                    run.mixture.weights > 1e-15, run.mixture.weights, 1 / self.profile.n_positive
                 )
                 weights /= weights.sum()
             means = run.mixture.means if means is None else means
             covariances = run.mixture.covariances if covariances is None else covariances
-        factors = self.kind.factorise(covariances, self._rows.n_threads, jitter=True)
+        factors = self.kind.factorise(covariances, self.rows.n_threads, jitter=True)
         return Run(Mixture.of(self.kind, weights, means, covariances, factors))
 
     def escape(self, run: Run, rule: Rule) -> Run | None:
@@ -96,11 +108,12 @@ class Starts:
             if not rule.ridge.any():  # single rows have no spread of their own
                 self.kind.add_ridge(scatter, np.full(seeds.shape[1], 1e-6 * kmeans.variance))
             statistics = Statistics(self.kind, np.ones(self._k), seeds, scatter)
-        return Run(rule.update(statistics, self._rows.n_threads), statistics)
+        return Run(rule.update(statistics, self.rows.n_threads), statistics)
 
     def _partition(self, centres: Array, rule: Rule) -> Run:
         """Give each row to its nearest centre."""
-        statistics, mixture = step(self._rows, self.kmeans.nearest(centres), rule.update, self.kind)
+        rows = self.kmeans.rows if self._batched else self.rows
+        _, statistics, mixture = step(rows, self.kmeans.nearest(centres), rule, self.kind)
         return Run(mixture, statistics)
 
     def _distinct_rows(self) -> Array:
@@ -133,5 +146,4 @@ class Starts:
                 ),
             )
 
-        statistics = reduce(add, map(share_out, range(0, len(kmeans.X), size)))
-        return statistics * (self._profile.total / statistics.total)
+        return reduce(add, map(share_out, range(0, len(kmeans.X), size)))

@@ -27,6 +27,14 @@ class Statistics:
     def total(self) -> float:
         return float(self.counts.sum())
 
+    def recounted(self, counts: Array) -> Statistics:
+        """The same means and covariances, as if these were the counts."""
+        old, new = self.kind.per_scatter(self.counts), self.kind.per_scatter(counts)
+        ratio = np.divide(new, old, out=np.zeros_like(old), where=old > 0)
+        overall = float(counts.sum()) / self.total
+        totals = self.log_likelihood * overall, self.entropy * overall
+        return Statistics(self.kind, counts, self.means, self.scatter * ratio, *totals)
+
     def __add__(self, other: Statistics) -> Statistics:
         counts, gap = self.counts + other.counts, other.means - self.means
         share = np.divide(other.counts, counts, out=np.zeros_like(counts), where=counts > 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,20 @@ class Block(NamedTuple):
 
     X: np.ndarray  # (n, d)
     weights: np.ndarray | None = None  # (n,), contiguous float64
+
+    @classmethod
+    def join(cls, blocks: Sequence[Block]) -> Block:
+        if len(blocks) == 1:
+            return blocks[0]
+        Xs, weights = zip(*blocks, strict=True)
+        return cls(np.concatenate(Xs), None if weights[0] is None else np.concatenate(weights))
+
+    def split(self, size: int) -> Iterator[Block]:
+        """Equal parts of about `size` rows."""
+        n, parts = len(self.X), max(1, round(len(self.X) / size))
+        for part in range(parts):
+            rows = slice(n * part // parts, n * (part + 1) // parts)
+            yield Block(self.X[rows], None if self.weights is None else self.weights[rows])
 
 
 class Tile:

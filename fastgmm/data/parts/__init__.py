@@ -1,0 +1,1 @@
+"""The parts that a scan is made of: one reader for each kind of source."""

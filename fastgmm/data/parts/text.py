@@ -1,0 +1,192 @@
+"""CSV and other delimited text, gzipped or not. pyarrow parses it, a piece at a time."""
+
+from __future__ import annotations
+
+import csv as slow_csv
+import gzip
+import io
+import math
+import re
+import reprlib
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from fastgmm.data.parts.arrow import csv, pa, to_array
+from fastgmm.data.parts.base import File
+from fastgmm.data.parts.layout import HEADER_HINT, detect
+from fastgmm.model.covariance import Array
+from fastgmm.model.tile import FLOAT64
+
+_PIECE_BYTES = 8 << 20  # and the longest line
+_TASK_BYTES = 512 << 10  # of a piece, for one of pyarrow's threads
+_HEAD_LINES, _HEAD_BYTES = 200, 256 << 10  # the layout is judged from these
+
+
+class Text(File):
+    parsed = True
+
+    def __init__(self, path: Path, zipped: bool, header: int | None, wanted: Sequence[str]) -> None:
+        super().__init__(path)
+        self._zipped = zipped
+        size, head = _HEAD_BYTES, b""
+        while len(head.splitlines()) < 8 + (header or 0) and size <= 4 * _PIECE_BYTES:
+            head, size = next(self._read(size), b""), 4 * size
+        if b"\0" in head:
+            raise ValueError(
+                f"{self.label} is not a .npy file, a Parquet file or text in UTF-8. If it is text "
+                "in another encoding, or a spreadsheet, save it as CSV in UTF-8."
+            )
+        lines = head.splitlines(keepends=True)
+        if len(head) == size // 4 and len(lines) > 1:
+            del lines[-1]  # it was cut
+        del lines[_HEAD_LINES + (header or 0) :]
+        self._newline = b"\n" if b"\n" in head else b"\r"
+        self._layout = detect(list(_decode(b"".join(lines))), header, wanted, self.label)
+        self._skip_bytes = sum(map(len, lines[: self._layout.skip]))
+        self._task_bytes = max(_TASK_BYTES, 8 * max(map(len, lines)))
+        self.names, self.n_columns = self._layout.names, len(self._layout.cells)
+
+    def chunks(self, columns: Sequence[int], size: int) -> Iterator[Array]:
+        line, row = self._layout.skip, 0
+        for piece in self._pieces():
+            n_lines = piece.count(self._newline)
+            X = self._parse(piece, columns, self._task_bytes)
+            if X is None:  # spreadsheets write an empty row as separators alone
+                empty = rb"(?<![^\r\n])[ \t%s]+(?![^\r\n])" % re.escape(
+                    self._layout.separator.encode()
+                )
+                X = self._parse(re.sub(empty, b"", piece) + b"\n", columns, len(piece) + 1)
+            # A quote that is never closed would swallow the rows after it.
+            if X is None or (len(X) < n_lines and b'"' in piece):
+                self._check_cells(piece, columns, line, row)
+            if X is None:
+                raise ValueError(f"{self.label} cannot be read as numbers after line {line}.")
+            line, row = line + n_lines, row + len(X)
+            yield X
+
+    def _read(self, size: int, skip: int = 0) -> Iterator[bytes]:
+        try:
+            with gzip.open(self.path) if self._zipped else open(self.path, "rb") as file:
+                file.seek(skip)
+                while data := file.read(size):
+                    yield data
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{self.label} is truncated or damaged: {error}") from None
+
+    def _pieces(self) -> Iterator[bytes]:
+        """Whole rows, about `_PIECE_BYTES` at a time."""
+        rest = b""
+        for data in self._read(_PIECE_BYTES, self._skip_bytes):
+            data = rest + data
+            end = last = data.rfind(self._newline) + 1
+            if not last and len(data) > _PIECE_BYTES:
+                raise ValueError(
+                    f"{self.label} has a line of over {_PIECE_BYTES >> 20} MB, the limit."
+                )
+            if b'"' in data and data.count(b'"', 0, end) % 2:  # inside a quoted line break
+                while (
+                    end
+                    and data.count(b'"', start := data.rfind(self._newline, 0, end - 1) + 1, end)
+                    % 2
+                    == 0
+                ):
+                    end = start
+                end = start if end and last - start < _TASK_BYTES and len(rest) < start else last
+            if end:
+                yield data[:end]
+            rest = data[end:]
+        if rest:
+            yield rest
+
+    def _parse(self, piece: bytes, columns: Sequence[int], task_bytes: int) -> Array | None:
+        """The rows, or None if anything is wrong with them."""
+        layout = self._layout
+        cells = [str(layout.cells[column]) for column in columns]
+        kinds = dict.fromkeys(cells, pa.float64()) | {str(j): pa.string() for j in layout.margins}
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(piece),
+                csv.ReadOptions(
+                    column_names=list(map(str, range(layout.width))), block_size=task_bytes
+                ),
+                csv.ParseOptions(delimiter=layout.separator, newlines_in_values=b'"' in piece),
+                csv.ConvertOptions(
+                    column_types=kinds,
+                    include_columns=list(kinds),
+                    null_values=[],
+                    decimal_point=layout.decimal,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if any(cell.strip() for j in layout.margins for cell in table[str(j)].unique().to_pylist()):
+            return None
+        X = to_array([table[cell] for cell in cells], FLOAT64)
+        return X if np.isfinite(X).all() else None
+
+    def _check_cells(self, piece: bytes, columns: Sequence[int], line: int, row: int) -> None:
+        """Raise an error for the first bad line or cell, if there is one."""
+        layout = self._layout
+        reader = slow_csv.reader(_decode(piece), delimiter=layout.separator, strict=True)
+        first = line
+
+        def refuse(problem: str) -> NoReturn:
+            self.check_unchanged()
+            hint = f" {HEADER_HINT}" if row == 0 and self.names is None else ""
+            raise ValueError(f"{self.label}, line {line + 1} (row {row}){problem}{hint}")
+
+        try:
+            for cells in reader:
+                if cells == [""] or any(cell.strip() for cell in cells):
+                    if len(cells) != layout.width:
+                        cause = (
+                            "Is the file truncated"
+                            if len(cells) < layout.width
+                            else "Are there decimal commas"
+                        )
+                        refuse(f" has {len(cells)} cells instead of {layout.width}. {cause}?")
+                    for column in columns:
+                        if problem := self._fault(cells[layout.cells[column]]):
+                            refuse(f", {self.describe(column)}: {problem}")
+                    for j in layout.margins:
+                        if cells[j].strip():
+                            refuse(
+                                f" has a value in cell {j + 1}, which is empty in the first rows."
+                            )
+                    row += 1
+                line = first + reader.line_num
+        except slow_csv.Error as error:
+            refuse(f" has a misplaced or unclosed quote ({error}).")
+
+    def _fault(self, cell: str) -> str | None:
+        cell, decimal = cell.strip(" \t"), self._layout.decimal
+        if not cell:
+            return "the cell is empty."
+        shown = reprlib.repr(cell)
+        if (
+            re.fullmatch(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?", cell)
+            and ("," if decimal == "." else ".") in cell
+        ):
+            usual = "point" if decimal == "." else "comma"
+            return (
+                f"{shown} mixes decimal commas, decimal points or thousands separators into a file "
+                f"that is read with a decimal {usual}."
+            )
+        try:
+            value = float(cell.replace(",", ".") if cell.isascii() and "_" not in cell else "")
+        except ValueError:
+            return f"{shown} is not a number. To leave a column out, use scan(..., columns=[...])."
+        return (
+            None
+            if math.isfinite(value)
+            else f"{shown} is {'NaN' if math.isnan(value) else 'infinity'}."
+        )
+
+
+def _decode(data: bytes) -> Iterator[str]:
+    """Lines. A name in another encoding gets replacement marks; numbers are ASCII anyway."""
+    return io.StringIO(data.decode("utf-8-sig", errors="replace"), newline="")

@@ -1,0 +1,197 @@
+"""`scan`: from what the user names to the parts that hold the rows."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastgmm.data.joined import Column, Joined
+from fastgmm.data.parts.base import Part
+from fastgmm.data.parts.npy import Npy
+from fastgmm.data.parts.objects import Chunks, Sliceable
+from fastgmm.data.table import block_rows
+from fastgmm.model.covariance import Array
+from fastgmm.model.tile import FLOAT32, FLOAT64
+
+_MAPPED_BYTES = 256 << 20  # a larger memmap is scanned, so that its pages do not stay resident
+_DATA_FILE = re.compile(r".*\.(npy|parquet|parq|pq|[ct]sv(\.gz)?)", re.I | re.S)
+_NOTES_FILE = re.compile(r"(readme|licen[cs]e).*|.*\.(md|json|ya?ml|toml)", re.I)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A lazy sequence of row blocks that can be iterated again and again. `scan` makes one."""
+
+    source: Any
+    columns: tuple[Column, ...] | None
+    dtype: np.dtype | None
+    temp_dir: Path | None
+    header: int | None
+
+    def __iter__(self) -> Iterator[Array]:
+        table = self.open()
+        for block in table.blocks(block_rows(table.n_columns)):
+            yield block.astype(table.dtype, copy=False)
+
+    def open(self, weight: str | None = None, features: Sequence[str] | None = None) -> Joined:
+        """The rows as they are now. `features` are the columns that a fitted model wants."""
+        wanted = [name for name in self.columns or features or () if isinstance(name, str)]
+        sources = self.source if isinstance(self.source, list | tuple) else [self.source]
+        parts = [part for source in sources for part in _parts(source, self.header, wanted)]
+        if features is None or parts[0].names is None:
+            return Joined(parts, self.columns, weight, self.dtype)
+        table = Joined(parts, features, weight, self.dtype)
+        if self.columns is not None:
+            chosen = Joined(parts, self.columns, weight, self.dtype).names or []
+            if set(chosen) != set(table.names or []):
+                raise ValueError(
+                    f"The scan chooses the columns {chosen}, but the model was "
+                    f"fitted on {list(features)}."
+                )
+        return table
+
+
+def scan(
+    source: Any,
+    columns: Sequence[Column] | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    temp_dir: str | os.PathLike[str] | None = None,
+    header: int | None = None,
+) -> Scan:
+    """Rows that need not fit in memory. Nothing is read until they are used.
+
+    Parameters
+    ----------
+    source : path, glob, folder, sliceable or function, or a list of these
+        Files are `.npy`, Parquet or CSV/TSV, which may be gzipped. A sliceable is anything with a
+        2-D `shape` whose rows can be sliced, such as a memmap or an h5py or zarr array. A function
+        takes no arguments and returns a new iterator over the same chunks each time.
+    columns : list of names or positions, optional
+        The columns to use, in this order. All by default.
+    dtype : float32 or float64, optional
+        By default float32 if the source has it, and otherwise float64.
+    temp_dir : path, optional
+        Where a fit may keep a binary copy of text, or of rows that it cannot seek in.
+    header : int, optional
+        For text files, the line that holds the column names, counted from 1; 0 if none does.
+        By default it is found.
+    """
+    if isinstance(source, Scan):
+        columns = source.columns if columns is None else columns
+        dtype, temp_dir = source.dtype if dtype is None else dtype, temp_dir or source.temp_dir
+        source, header = source.source, source.header if header is None else header
+    for each in source if isinstance(source, list | tuple) and source else [source]:
+        _check_source(each)
+    chosen = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
+    if chosen is not None and not (
+        chosen and all(isinstance(c, str | Integral) and not isinstance(c, bool) for c in chosen)
+    ):
+        raise ValueError(f"columns must be a list of names or positions, but is {columns!r}.")
+    if dtype is not None and np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise ValueError(f"dtype must be float32 or float64, but is {np.dtype(dtype)}.")
+    if header is not None and not (isinstance(header, Integral) and header >= 0):
+        raise ValueError(f"header must be a line number, or 0 for no header, but is {header!r}.")
+    folder = None if temp_dir is None else Path(temp_dir).expanduser()
+    return Scan(source, chosen, None if dtype is None else np.dtype(dtype), folder, header)
+
+
+def as_scan(X: Any) -> Scan | None:
+    """X as a scan, unless it is in memory."""
+    if isinstance(X, Scan):
+        return X
+    paths = isinstance(X, list | tuple) and X and all(map(_is_path, X))
+    mapped = isinstance(X, np.memmap) and X.ndim == 2 and X.nbytes > _MAPPED_BYTES
+    stored = mapped or (hasattr(type(X), "chunks") and hasattr(X, "shape"))  # h5py, zarr
+    return (
+        scan(X)
+        if paths or stored or _is_path(X) or isinstance(X, Iterator) or callable(X)
+        else None
+    )
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _check_source(source: Any) -> None:
+    if isinstance(source, Iterator):
+        raise TypeError(
+            f"A {type(source).__name__} can be read only once, but a scan is read again and again. "
+            "Pass its chunks to partial_fit one by one, or pass a function that makes a new "
+            "iterator each time."
+        )
+    if not (_is_path(source) or callable(source) or hasattr(source, "shape")):
+        raise TypeError(
+            "The source must be a path, an array-like with a shape, a function that returns an "
+            f"iterator of chunks, or a list of these, but is {source!r:.80}."
+        )
+
+
+def _parts(source: Any, header: int | None, wanted: Sequence[str]) -> list[Part]:
+    if _is_path(source):
+        return [_open_file(path, header, wanted) for path in _find_files(os.fspath(source))]
+    return [Sliceable(source) if hasattr(source, "shape") else Chunks(source)]
+
+
+def _find_files(name: str) -> list[Path]:
+    """A name that exists is never a pattern. Numbers sort by value: part-2 before part-10."""
+    name = os.path.expanduser(name)
+    matches = [name] if os.path.exists(name) else glob.glob(name, recursive=True)
+    if not matches:
+        raise FileNotFoundError(f"No file matches {name!r}.")
+    files: set[Path] = set()
+    for path in map(Path, matches):
+        if path.is_dir():
+            files.update(_data_files(path))
+        elif len(matches) == 1 or not path.name.startswith("_"):
+            files.add(path)
+    if not files:
+        raise FileNotFoundError(f"There is no .npy, Parquet, CSV or TSV file in {name!r}.")
+
+    def order(path: Path) -> tuple[list[Any], Path]:
+        pieces = re.split(r"([0-9]+)", str(path))
+        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path
+
+    return sorted(files, key=order)
+
+
+def _data_files(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.name.startswith((".", "_")):  # as Spark and others mark their own files
+            continue
+        if path.is_dir():
+            yield from _data_files(path)
+        elif _DATA_FILE.fullmatch(path.name):
+            yield path
+        elif not _NOTES_FILE.fullmatch(path.name):
+            warnings.warn(f"{path} is left out: it is not named like a data file.", stacklevel=2)
+
+
+def _open_file(path: Path, header: int | None, wanted: Sequence[str]) -> Part:
+    if not path.is_file():
+        raise ValueError(
+            f"{path} is not a regular file, so it cannot be read again; use partial_fit."
+        )
+    with open(path, "rb") as file:
+        magic, suffix = file.read(6), path.suffix.lower()
+    if magic == b"\x93NUMPY" or (suffix == ".npy" and not magic.startswith(b"PK")):
+        return Npy(path)
+    # These readers need the `files` extra.
+    if suffix == ".parquet" or magic.startswith(b"PAR1\x15"):
+        from fastgmm.data.parts.parquet import Parquet
+
+        return Parquet(path)
+    from fastgmm.data.parts.text import Text
+
+    return Text(path, magic.startswith(b"\x1f\x8b"), header, wanted)

@@ -1,0 +1,58 @@
+"""An order of reading in which every block is a fair sample, even of a sorted file."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastgmm.data.ahead import read_ahead
+from fastgmm.data.rows import Rows
+from fastgmm.data.table import block_rows, expand
+from fastgmm.model.covariance import Array
+from fastgmm.model.tile import Block
+
+_STRATA = 256  # with the usual block, each read is 32 kB
+
+
+class Shuffle:
+    """The table is cut into strata, and each stratum into as many ranges as there are blocks.
+
+    A block takes one range from every stratum and shuffles their rows. Each stratum goes through
+    its ranges from a random one by a random step, so no list of all ranges is ever held.
+    """
+
+    def __init__(self, rows: Rows, n_rows: int, least_rows: int, seed: int) -> None:
+        self._rows, self._n_rows, self._seed = rows, n_rows, seed
+        size = block_rows(rows.n_features)
+        self.n_blocks = max(1, n_rows // least_rows) if least_rows > size else -(-n_rows // size)
+
+    def blocks(self, first: int, stop: int) -> Iterator[Block]:
+        """Blocks are numbered on from pass to pass; these must all be in one."""
+        number, start = divmod(first, self.n_blocks)
+        blocks = self._read(number, range(start, start + stop - first))
+        self._rows.table.check_unchanged()
+        for done, block in enumerate(
+            read_ahead(blocks) if self._rows.table.read_ahead else blocks, start + 1
+        ):
+            yield block
+            self._rows.progress.rows(self._n_rows * done // self.n_blocks, self._n_rows)
+
+    def _read(self, number: int, blocks: range) -> Iterator[Block]:
+        random, count = np.random.default_rng([self._seed, number]), self.n_blocks
+        strata = min(_STRATA, self._n_rows // count)
+        steps = random.choice(
+            [s for s in range(1, min(count, 4096) + 1) if math.gcd(s, count) == 1], strata
+        )
+        offsets, length = random.integers(count, size=strata), self._n_rows / (strata * count)
+        order: Array = random.permutation(strata * (math.ceil(length) + 1))
+        for block in blocks:
+            ranges = np.arange(strata) * count + (offsets + block * steps) % count
+            starts, stops = (
+                np.rint(edges * length).astype(np.int64) for edges in (ranges, ranges + 1)
+            )
+            X = self._rows.table.take(starts, stops)
+            mixed = order[order < len(X)]
+            index = None if self._rows.weights is None else expand(starts, stops)[mixed]
+            yield self._rows.block(X.take(mixed, axis=0), index)

@@ -1,0 +1,257 @@
+"""The methods and attributes of a fitted model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastgmm.data import scoring
+from fastgmm.data.atomic import PathLike
+from fastgmm.data.progress import Progress
+from fastgmm.data.rows import Rows, checked_weights
+from fastgmm.data.scan import as_scan
+from fastgmm.data.spool import Spooled
+from fastgmm.data.table import Table, in_memory, working_dtype
+from fastgmm.estimators import storage
+from fastgmm.estimators import validation as check
+from fastgmm.fitting.em import Run
+from fastgmm.fitting.state import Backlog, Fitted
+from fastgmm.kernels import threads
+from fastgmm.model.covariance import BY_NAME, Array, Covariance
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.passes import Output
+
+Seed = int | np.random.RandomState | None
+Weights = ArrayLike | str | None
+
+
+class MixtureModel(DensityMixin, BaseEstimator):
+    """Every X is an array-like or data frame of shape (n_samples, n_features), a path or a scan.
+
+    Methods with a result for each row take `out`, the path of a `.npy` file to write it to. They
+    then return that file as a read-only memmap.
+    """
+
+    covariance_type: str
+    random_state: Seed
+    verbose: int
+    verbose_interval: int
+    n_threads: int | None
+
+    weights_: Array
+    means_: Array
+    covariances_: Array
+    precisions_: Array
+    precisions_cholesky_: Array
+    converged_: bool
+    n_iter_: int
+    lower_bound_: float
+    lower_bounds_: list[float]
+    n_features_in_: int
+    feature_names_in_: Array
+    _fitted: Fitted | None = None
+    _backlog: Backlog | None = None
+
+    def predict(self, X: Any, *, out: PathLike | None = None) -> Array:
+        """The likeliest component of each row, of shape (n_samples,)."""
+        return self._per_row(X, "labels", out)
+
+    def predict_proba(self, X: Any, *, out: PathLike | None = None) -> Array:
+        """Each component's probability for each row, of shape (n_samples, n_components)."""
+        return self._per_row(X, "probabilities", out)
+
+    def score_samples(self, X: Any, *, out: PathLike | None = None) -> Array:
+        """The log-density at each row, of shape (n_samples,)."""
+        return self._per_row(X, "scores", out)
+
+    def mahalanobis(self, X: Any, *, out: PathLike | None = None) -> Array:
+        """The *squared* Mahalanobis distances to the means, of shape (n_samples, n_components).
+
+        They are squared as in `sklearn.covariance`, so a component's own rows follow a
+        chi-squared distribution with n_features degrees of freedom.
+        """
+        return self._per_row(X, "distances", out)
+
+    def score(self, X: Any, y: None = None, sample_weight: Weights = None) -> float:
+        """The mean log-density of the rows."""
+        total, weight = self._log_likelihood(X, sample_weight)
+        return total / weight
+
+    def bic(self, X: Any, sample_weight: Weights = None) -> float:
+        """The Bayesian information criterion; lower is better. Its n is the sum of the weights."""
+        total, weight = self._log_likelihood(X, sample_weight)
+        return float(-2 * total + self._n_parameters() * np.log(weight))
+
+    def aic(self, X: Any, sample_weight: Weights = None) -> float:
+        """Akaike's information criterion; lower is better."""
+        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Array, Array]:
+        """Draw independent rows. `random_state` defaults to the estimator's.
+
+        Returns
+        -------
+        X : array of shape (n_samples, n_features)
+        labels : array of shape (n_samples,)
+        """
+        mixture = self._mixture()
+        if not isinstance(n_samples, Integral) or n_samples < 1:
+            raise ValueError(
+                f"Invalid value for 'n_samples': {n_samples!r}. It must be an int of at least 1."
+            )
+        seed = self.random_state if random_state is None else random_state
+        return mixture.sample(n_samples, check_random_state(seed))
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to exactly this path, as an `.npz` file that `fastgmm.load` reads.
+
+        If that fails, a file that was there stays as it was.
+        """
+        storage.save(self, self._current_fit(), self._backlog, path)
+
+    def _n_parameters(self) -> int:
+        """The number of free parameters."""
+        return self._mixture().n_parameters()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means_")
+
+    @contextmanager
+    def _open(
+        self,
+        X: Any,
+        sample_weight: Weights = None,
+        reset: bool = False,
+        again: bool = False,
+        seek: bool = False,
+    ) -> Iterator[Rows]:
+        """The rows, checked against the fitted columns or, if `reset`, recorded as those.
+
+        Say whether they will be read `again`, and whether in another order (`seek`).
+        """
+        check.check_parameters(self, {"n_threads": check.THREADS})
+        table: Table
+        if (scan := as_scan(X)) is None:
+            table = in_memory(X)
+            unnamed = table.names is None and not hasattr(self, "feature_names_in_")
+            if reset or not unnamed or table.n_columns != getattr(self, "n_features_in_", None):
+                validate_data(self, X, reset=reset, skip_check_array=True)  # slow for a single row
+        else:
+            column = sample_weight if isinstance(sample_weight, str) else None
+            names = (
+                None
+                if reset or not hasattr(self, "feature_names_in_")
+                else list(self.feature_names_in_)
+            )
+            table = scan.open(column, names)
+            self._check_columns(table, reset)
+        weights = None if table.weighted else checked_weights(sample_weight, table.n_rows)
+        if scan and ((again and table.parsed) or (seek and not table.seekable)):
+            table = Spooled(table, scan.temp_dir)
+        n_threads = (
+            int(self.n_threads) if self.n_threads and self.n_threads > 0 else threads.available()
+        )
+        progress = Progress(self.verbose, self.verbose_interval, patient=not again)
+        try:
+            yield Rows(table, weights, n_threads, progress)
+        finally:
+            progress.clear()
+            table.close()
+
+    def _check_columns(self, table: Table, reset: bool) -> None:
+        d = table.n_columns - table.weighted
+        if reset:
+            self.n_features_in_ = d
+            self.__dict__.pop("feature_names_in_", None)
+            if table.names is not None:
+                self.feature_names_in_ = np.array(table.names[:d], object)
+        elif d != getattr(self, "n_features_in_", d):
+            raise ValueError(
+                f"{table.label} has {d} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def _per_row(self, X: Any, output: Output, out: PathLike | None) -> Array:
+        if not isinstance(out, str | os.PathLike | None):
+            raise TypeError(f"out must be the path of a .npy file, but is {type(out).__name__}.")
+        mixture = self._mixture()
+        with self._open(X) as rows:
+            if out is None:
+                return scoring.collect(rows, mixture, output)
+            return scoring.write(rows, mixture, output, out)
+
+    def _log_likelihood(self, X: Any, sample_weight: Weights) -> tuple[float, float]:
+        mixture = self._mixture()
+        with self._open(X, sample_weight) as rows:
+            return scoring.log_likelihood(rows, mixture)
+
+    def _current_fit(self) -> Fitted:
+        """The fit, with any attributes that the user has set since."""
+        mixture, fitted = self._mixture(), self._fitted
+        if fitted is None:
+            return Fitted(Run(mixture), working_dtype(np.asarray(self.means_).dtype))
+        if mixture is fitted.run.mixture:
+            return fitted
+        return replace(fitted, run=replace(fitted.run, mixture=mixture), recent=None)
+
+    def _publish(self, fitted: Fitted, backlog: Backlog | None = None) -> None:
+        run, mixture = fitted.run, fitted.run.mixture
+        kind, variances = mixture.kind, mixture.kind.variances(mixture.covariances)
+        # A float32 attribute that had overflowed would be of no use.
+        dtype = fitted.dtype if variances.min() > 1e-24 and variances.max() < 1e37 else np.float64
+        self._fitted, self._backlog = fitted, backlog
+        self.weights_, self.means_ = mixture.weights.astype(dtype), mixture.means.astype(dtype)
+        self.covariances_ = mixture.covariances.astype(dtype)
+        self.precisions_ = kind.precisions(mixture.factors).astype(dtype, copy=False)
+        self.precisions_cholesky_ = kind.transpose(mixture.factors).astype(dtype)
+        self.converged_, self.n_iter_ = run.converged, len(run.bounds)
+        self.lower_bound_, self.lower_bounds_ = run.bound, list(run.bounds)
+
+    def _mixture(self) -> Mixture:
+        """The model to compute with: the fit itself, but for attributes that the user has set."""
+        if self._fitted is None:
+            check_is_fitted(self)
+            return self._assigned_mixture(BY_NAME[self.covariance_type], None)
+        own = self._fitted.run.mixture
+        parts = own.weights, own.means, own.covariances, own.kind.transpose(own.factors)
+        public = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
+        same = [_is_copy(a, b) for a, b in zip(public, parts, strict=True)]
+        return own if all(same) else self._assigned_mixture(own.kind, same)
+
+    def _assigned_mixture(self, kind: Covariance, same: list[bool] | None) -> Mixture:
+        k, d = np.shape(self.means_)
+        means, shape = check.checked_array(self.means_, (k, d), "means_"), kind.shape(k, d)
+        weights = check.checked_array(self.weights_, (k,), "weights_")
+        if weights.min() < 0 or not weights.any():
+            raise ValueError(f"weights_ must be at least 0 and not all 0, but are {weights}.")
+        if self._fitted and same and same[2] and same[3]:
+            own = self._fitted.run.mixture
+            covariances = check.checked_array(own.covariances, shape, "covariances_")
+        elif (same and same[3]) or not hasattr(self, "precisions_cholesky_"):
+            covariances = self.covariances_
+        else:  # any square root of the precision will do, as in scikit-learn
+            root = check.checked_array(self.precisions_cholesky_, shape, "precisions_cholesky_")
+            precisions = kind.precisions(kind.transpose(root))
+            covariances = check.inverse_of_precisions(precisions, kind, shape)
+        covariances, factors = check.checked_matrices(covariances, kind, shape, "covariance")
+        return Mixture(kind, weights, means, covariances, factors, self._log_weights(weights))
+
+    def _log_weights(self, weights: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(weights)
+
+
+def _is_copy(public: Any, own: Array) -> bool:
+    if not isinstance(public, np.ndarray) or public.shape != own.shape or public.dtype.kind != "f":
+        return False
+    return bool((public == own.astype(public.dtype, copy=False)).all())

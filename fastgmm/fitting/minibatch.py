@@ -1,0 +1,120 @@
+"""Mini-batch EM: stepwise EM with its statistics averaged.
+
+A *chain* of statistics follows the batches with a short memory. It moves fast, and it is noisy. Its
+only job is to share out the rows: the model is made from the plain sum of all the statistics of a
+*round*. Rounds double in length up to a whole pass, and the fit has converged when a round no
+longer improves the likelihood of a fixed sample.
+
+Since the sums remove the noise, the chain's step need not shrink within a pass. Steps that shrink
+as t ** -0.6 end a pass over 2M overlapping rows up to 0.07 nats a row short of exact EM.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fastgmm.data import scoring
+from fastgmm.data.rows import Profile, Rows
+from fastgmm.data.shuffle import Shuffle
+from fastgmm.fitting.em import Chain, Run, step
+from fastgmm.fitting.rules import Rule
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.statistics import Statistics
+
+_LEAST_ROUNDS = 3  # the first two are equally long, so equally noisy
+
+
+def _rows_per_shape(mixture: Mixture) -> int:
+    """Enough rows for a rough estimate of one component."""
+    return 16 * max(2, mixture.n_parameters() // mixture.means.size)
+
+
+def auto_batch_size(mixture: Mixture) -> int:
+    """Enough rows for every component, and to outweigh the cost of an M-step."""
+    return max(8192, len(mixture.means) * _rows_per_shape(mixture))
+
+
+def minibatch_em(
+    rows: Rows,
+    profile: Profile,
+    sample: Rows,
+    rule: Rule,
+    run: Run,
+    batch_size: int | None,
+    seed: int,
+    tol: float,
+    max_iter: int,
+) -> Iterator[Run]:
+    """Yield the run after each round. `max_iter` counts passes."""
+    n, size = profile.n_rows, batch_size or auto_batch_size(run.mixture)
+    memory = max(size, auto_batch_size(run.mixture) * n // profile.n_positive)  # in rows
+    least_weight = _rows_per_shape(run.mixture) * profile.total / profile.n_positive
+    shuffle = Shuffle(rows, n, size, seed)
+    ends = _round_ends(shuffle.n_blocks)
+    if (chain := run.chain) is None:
+        first = step(sample, run.mixture, rule).statistics
+        chain = Chain(first, first * 0, 0)
+    running, earlier, done = chain.running, chain.averaged, chain.blocks
+    guide = rule.update(running, rows.n_threads)
+    while not run.converged and done < max_iter * shuffle.n_blocks:
+        passes = done // shuffle.n_blocks
+        rows.progress.task(f"pass {passes + 1}")
+        stop = next((end for end in ends if end > done), done + shuffle.n_blocks)
+        total = running * 0
+        for block in shuffle.blocks(done, stop):
+            for batch in block.split(size):
+                count = len(batch.X)
+                share = max(count / (count + memory * (passes + 1)), count / n)
+                blend = partial(_blend, running, share, n / count, least_weight)
+                own, running, guide = step(rows.of(batch), guide, rule, blend=blend)
+                total += own
+        options = [total if total.total else running]
+        if passes == 0 and earlier.total:  # earlier rounds help if the chain had already arrived
+            options.append(total + earlier)
+        judged = [_judge(option, profile, rule, sample) for option in options]
+        best, earlier = max(zip(judged, options, strict=True), key=lambda pair: pair[0].bound)
+        may_stop, done = passes > 0 or stop in ends[_LEAST_ROUNDS - 1 :], stop
+        run = replace(
+            best,
+            bounds=(*run.bounds[:passes], best.bound),
+            converged=may_stop and abs(best.bound - run.bound) < tol,
+            chain=Chain(running, earlier, done),
+        )
+        yield run
+
+
+def _judge(statistics: Statistics, profile: Profile, rule: Rule, sample: Rows) -> Run:
+    """The model for the statistics of some of the rows, with its mean score on the sample."""
+    statistics *= profile.total / statistics.total
+    mixture = rule.update(statistics, sample.n_threads)
+    score, weight = scoring.log_likelihood(sample, mixture)
+    return Run(mixture, statistics, score / weight)
+
+
+def _blend(
+    running: Statistics, share: float, scale: float, least: float, batch: Statistics
+) -> Statistics:
+    """`running` stands for all the rows, and the batch does when multiplied by `scale`.
+
+    A rare component's old shape counts as at least the weight `least`, or a batch with a handful
+    of its rows would collapse it.
+    """
+    if not batch.total:
+        return running
+    if share == 1:
+        return batch * scale
+    kept, new = running.counts * (1 - share), batch * (share * scale)
+    floor = least * share * scale
+    if kept.min() >= floor:
+        return running * (1 - share) + new
+    shapes = running.recounted(np.maximum(kept, floor * (kept > 0))) + new
+    return shapes.recounted(kept + new.counts)
+
+
+def _round_ends(n_blocks: int) -> list[int]:
+    """Of the first pass, in blocks. The last round is its second half."""
+    return [n_blocks >> halvings for halvings in reversed(range(n_blocks.bit_length()))]

@@ -1,0 +1,33 @@
+"""What an estimator keeps between calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgmm.data.rows import Profile
+from fastgmm.fitting.em import Run
+from fastgmm.fitting.rules import Rule
+from fastgmm.model.covariance import Array
+from fastgmm.model.statistics import Statistics
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A fit in full precision. The public attributes are copies of its parts."""
+
+    run: Run
+    dtype: np.dtype
+    rule: Rule | None = None  # None, as the profile is, if the model was given and not fitted
+    profile: Profile | None = None
+    recent: Statistics | None = None  # of a stream's latest rows
+
+
+@dataclass(frozen=True, eq=False)
+class Backlog:
+    """The first rows of a stream, while they are too few for a start that will last."""
+
+    X: Array
+    weights: Array
+    next_fit: int  # the count of rows at which to fit them anew
