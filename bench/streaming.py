@@ -60,7 +60,9 @@ def peak_megabytes(path):
 
 def memory(report, folder):
     peak_megabytes(write_npy(folder / "rows.npy", 200_000))  # compiles
-    small, large = (peak_megabytes(write_npy(folder / "rows.npy", gb * ROWS_PER_GB)) for gb in (1, 10))
+    small, large = (
+        peak_megabytes(write_npy(folder / "rows.npy", gb * ROWS_PER_GB)) for gb in (1, 10)
+    )
     report.add("peak resident MB, 10 GB .npy", "", value=large, most=600)
     report.add("the same over 1 GB", f"{large:.0f} / {small:.0f} MB", value=large / small, most=1.1)
     for name, rows in ("rows.parquet", 2 * ROWS_PER_GB), ("rows.csv", ROWS_PER_GB):
@@ -86,15 +88,26 @@ def speed(report, folder):
     add("Parquet pass, over the slower of reader and kernel", floor, em_pass(table))
     model = GaussianMixture(**CASE.from_truth(0)).fit(X)
     floor = max(seconds(lambda: model.score(X)), seconds(lambda: csv.read_csv(text)))
-    add("CSV scoring pass, over the slower of reader and kernel", floor, seconds(lambda: model.score(text)))
+    add(
+        "CSV scoring pass, over the slower of reader and kernel",
+        floor,
+        seconds(lambda: model.score(text)),
+    )
     add("CSV later EM pass, over in-memory", em_pass(X), em_pass(text))
 
 
 def minibatch(report, folder):
     path, held_out = write_npy(folder / "rows.npy", 20_000_000), CASE.rows()
-    exact, quick = (GaussianMixture(CASE.k, batch_size=size, random_state=0) for size in (None, "auto"))
+    exact, quick = (
+        GaussianMixture(CASE.k, batch_size=size, random_state=0) for size in (None, "auto")
+    )
     fast, slow = seconds(lambda: quick.fit(path), 2), seconds(lambda: exact.fit(path), 1)
-    report.add("20M rows: mini-batch time over exact", f"{fast:.2f} / {slow:.1f} s", value=fast / slow, most=0.2)
+    report.add(
+        "20M rows: mini-batch time over exact",
+        f"{fast:.2f} / {slow:.1f} s",
+        value=fast / slow,
+        most=0.2,
+    )
     loss = exact.score(held_out) - quick.score(held_out)
     report.add("its held-out loss, nats a row", "", value=loss, most=0)
 
@@ -109,7 +122,9 @@ def sorted_files(report, folder):
         np.save(folder / "rows.npy", rows)
         tables = [write_table(folder / name, rows) for name in ("rows.parquet", "rows.csv")]
         for source in rows, folder / "rows.npy", *tables:
-            model = GaussianMixture(case.k, batch_size="auto", max_iter=1, random_state=0).fit(source)
+            model = GaussianMixture(case.k, batch_size="auto", max_iter=1, random_state=0).fit(
+                source
+            )
             vars(model).pop("feature_names_in_", None)  # the held-out rows have none
             losses.append(exact - model.score(held_out))
         what = f"one pass, sorted by {order}: held-out loss"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -49,6 +50,7 @@ class Rows:
         self.progress = progress or Progress()
         self.n_features = table.n_columns - table.weighted
         self.dtype = table.dtype  # the narrowest lanes that may be used
+        self.block_threads = n_threads  # for the block in hand
         self._last_pass: dict[object, StatisticsPass] = {}
 
     def of(self, block: Block) -> Rows:
@@ -60,7 +62,8 @@ class Rows:
     def blocks(self) -> Iterator[Block]:
         start, size, table = 0, block_rows(self.n_features), self.table
         ahead = table.read_ahead and (table.n_rows is None or table.n_rows > size)
-        for X in read_ahead(table.blocks(size)) if ahead else table.blocks(size):
+        self.block_threads = self.n_threads
+        for X in self._paced(read_ahead(table.blocks(size))) if ahead else table.blocks(size):
             stop = start + len(X)
             if table.weighted:
                 _check_weights(X[:, -1], lambda row: table.locate(start + row, self.n_features))  # noqa: B023
@@ -74,6 +77,21 @@ class Rows:
                 f"sample_weight has {len(self.weights):,} values, but {table.label} has "
                 f"{'more' if table.n_rows is None else f'{table.n_rows:,}'} rows."
             )
+
+    def _paced(self, blocks: Iterator[Array]) -> Iterator[Array]:
+        """Compute on one thread while that keeps up with the reader.
+
+        Idle OpenMP threads spin, and take from a parser a fifth of its speed.
+        """
+        waited = work = 0.0  # recent seconds, and recent seconds times threads
+        asked = time.perf_counter()
+        for X in blocks:
+            got = time.perf_counter()
+            waited = waited / 2 + got - asked
+            self.block_threads = 1 if waited > work > 0 else self.n_threads
+            yield X
+            asked = time.perf_counter()
+            work = work / 2 + (asked - got) * self.block_threads
 
     def block(self, X: Array, index: slice | Array | None) -> Block:
         """The table's rows `X`, which are those at `index`, with their weights."""
@@ -95,11 +113,11 @@ class Rows:
         key = plan, kind, hard
         if key not in self._last_pass:  # building one costs as much as thousands of rows
             self._last_pass.clear()
-            self._last_pass[key] = StatisticsPass(*key, self.n_threads)
+            self._last_pass[key] = StatisticsPass(*key)
         fused = self._last_pass[key]
         fused.begin(mixture, mixture.means if centres is None else centres)
         for block in self.blocks():
-            fused.add(block)
+            fused.add(block, self.block_threads)
         return fused.result()
 
     def moments(self, kind: Covariance, near: Array) -> Statistics:
@@ -109,10 +127,10 @@ class Rows:
 
     def profile(self) -> Profile:
         """Check every row."""
-        ranges = RangePass(self.table.dtype, self.n_features, self.n_threads)
+        ranges = RangePass(self.table.dtype, self.n_features)
         n_rows, n_positive, total, heaviest = 0, 0, 0.0, 0.0
         for X, weights in self.blocks():
-            ranges.add(Block(X, None if weights is None else np.sign(weights)))
+            ranges.add(Block(X, None if weights is None else np.sign(weights)), self.block_threads)
             low, high = ranges.result()
             if max(high.max(), -low.min()) > LARGEST_VALUE:
                 self.check_finite(X, n_rows)

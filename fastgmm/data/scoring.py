@@ -32,13 +32,13 @@ def results(
         raise ValueError(
             f"X has {rows.n_features} features, but means_ has {mixture.means.shape[1]}."
         )
-    fused = RowsPass(Plan.of(mixture, rows.dtype), output, rows.n_threads)
+    fused = RowsPass(Plan.of(mixture, rows.dtype), output)
     fused.bind(mixture)
     start = 0
     for block in rows.blocks():
         n = len(block.X)
         out = _empty(n, mixture, output, dtype) if whole is None else whole[start : start + n]
-        if not fused.fill(block.X, out):
+        if not fused.fill(block.X, out, rows.block_threads):
             rows.check_finite(block.X, start)
             _fill_far(block.X, mixture, output, out, rows.n_threads)
         yield block, out
@@ -89,9 +89,9 @@ def _fill_far(X: Array, mixture: Mixture, output: Output, out: Array, n_threads:
     """Results for finite rows of which some are so far away that their distances overflowed."""
 
     def fill(X: Array, output: Output, out: Array) -> Array:
-        fused = RowsPass(Plan.of(mixture, FLOAT64), output, n_threads)
+        fused = RowsPass(Plan.of(mixture, FLOAT64), output)
         fused.bind(mixture)
-        fused.fill(X, out)
+        fused.fill(X, out, n_threads)
         return out
 
     fill(X, output, out)

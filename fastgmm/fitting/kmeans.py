@@ -44,7 +44,7 @@ class KMeans:
         """
         n, trials = len(self.X), 2 + int(math.log(k))
         weights = (self.weights / self.weights.max()).astype(self.rows.dtype)
-        fused = RowsPass(self._plan._replace(k=trials), "distances", self.rows.n_threads)
+        fused = RowsPass(self._plan._replace(k=trials), "distances")
         chosen = [random.choice(n, p=self.weights / self.weights.sum())]
         closest = self._distances(fused, np.repeat(chosen, trials))[0] * weights
         for _ in range(1, k):
@@ -76,7 +76,7 @@ class KMeans:
         fused.bind(self.nearest(self.X[index].astype(np.float64)))
         out, start = np.empty((len(index), len(self.X)), self.rows.dtype), 0
         for X, _ in self.rows.blocks():
-            fused.fill(X, out.T[start : start + len(X)])
+            fused.fill(X, out.T[start : start + len(X)], self.rows.n_threads)
             start += len(X)
         return out
 

@@ -44,11 +44,9 @@ class Plan(NamedTuple):
 class _Pass:
     """The steps up to the responsibilities, which are all or nothing if there is no `floor`."""
 
-    def __init__(
-        self, plan: Plan, floor: float | None, n_threads: int, keep_distances: bool = False
-    ) -> None:
+    def __init__(self, plan: Plan, floor: float | None, keep_distances: bool = False) -> None:
         self._tile = tile = Tile(plan.real, plan.d, plan.k)
-        self._n_threads, self._hard = n_threads, floor is None
+        self._hard = floor is None
         self._bind_distances = plan.kind.add_distances(tile, plan.careful)
         if keep_distances:
             tile.add_output(tile.r, tile.k)
@@ -72,8 +70,8 @@ class StatisticsPass(_Pass):
     each row goes wholly to its likeliest component.
     """
 
-    def __init__(self, plan: Plan, kind: Covariance | None, hard: bool, n_threads: int) -> None:
-        super().__init__(plan, None if hard else _NEGLIGIBLE[plan.real], n_threads)
+    def __init__(self, plan: Plan, kind: Covariance | None, hard: bool) -> None:
+        super().__init__(plan, None if hard else _NEGLIGIBLE[plan.real])
         self._kind, tile = kind, self._tile
         self._moments = (
             kind.add_moments(tile, plan.careful) if kind else diagonal_moments(tile, False)
@@ -86,8 +84,8 @@ class StatisticsPass(_Pass):
         if self._moments.origin is not None:
             self._moments.origin[...] = mixture.origin
 
-    def add(self, block: Block) -> None:
-        self._tile.run(block, self._n_threads)
+    def add(self, block: Block, n_threads: int) -> None:
+        self._tile.run(block, n_threads)
 
     @np.errstate(all="ignore")  # the caller judges what overflowed
     def result(self) -> tuple[Statistics, Array]:
@@ -115,36 +113,35 @@ class StatisticsPass(_Pass):
 class RowsPass(_Pass):
     """A result for each row."""
 
-    def __init__(self, plan: Plan, output: Output, n_threads: int) -> None:
+    def __init__(self, plan: Plan, output: Output) -> None:
         floor = None
         if output == "scores":
             floor = _NEGLIGIBLE[plan.real]
         elif output == "probabilities":  # down to the least normal number, for those who take logs
             floor = math.log(np.finfo(plan.real).tiny) + 1
-        super().__init__(plan, floor, n_threads, keep_distances=output == "distances")
+        super().__init__(plan, floor, keep_distances=output == "distances")
         if output == "probabilities":
             self._tile.add_output(self._tile.r, plan.k)
         elif output != "distances":
             self._tile.add_output(self._tile.line, 1)
 
-    def fill(self, X: Array, out: Array) -> bool:
+    def fill(self, X: Array, out: Array, n_threads: int) -> bool:
         """Write the results for X. False if a row is not finite, or too far away to measure."""
         self._tile.program.reset()
-        self._tile.run(Block(X), self._n_threads, out)
+        self._tile.run(Block(X), n_threads, out)
         return not self._tile.program.slots[:, self._place.start + posterior.LOST].any()
 
 
 class RangePass:
     """The least and greatest value of each feature, among rows of positive weight."""
 
-    def __init__(self, real: np.dtype, d: int, n_threads: int) -> None:
-        self._n_threads = n_threads
+    def __init__(self, real: np.dtype, d: int) -> None:
         self._tile = tile = Tile(real, d, 1, initial=-np.inf)
         totals, self._place = tile.program.totals(2 * d)
         tile.add(tiles.extremes(real), tile.x, tile.w, tile.pitch, d, totals)
 
-    def add(self, block: Block) -> None:
-        self._tile.run(block, self._n_threads)
+    def add(self, block: Block, n_threads: int) -> None:
+        self._tile.run(block, n_threads)
 
     def result(self) -> tuple[Array, Array]:
         """(least, greatest). Both are infinite in a feature with any value that is not finite."""

@@ -10,6 +10,7 @@ import re
 import reprlib
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,6 +22,7 @@ from fastgmm.data.parts.layout import HEADER_HINT, detect
 from fastgmm.model.covariance import Array
 from fastgmm.model.tile import FLOAT64
 
+Bytes = bytes | bytearray
 _PIECE_BYTES = 8 << 20  # and the longest line
 _TASK_BYTES = 512 << 10  # of a piece, for one of pyarrow's threads
 _HEAD_LINES, _HEAD_BYTES = 200, 256 << 10  # the layout is judged from these
@@ -32,20 +34,15 @@ class Text(File):
     def __init__(self, path: Path, zipped: bool, header: int | None, wanted: Sequence[str]) -> None:
         super().__init__(path)
         self._zipped = zipped
-        size, head = _HEAD_BYTES, b""
-        while len(head.splitlines()) < 8 + (header or 0) and size <= 4 * _PIECE_BYTES:
-            head, size = next(self._read(size), b""), 4 * size
+        lines = self._head(8 + (header or 0))[: _HEAD_LINES + (header or 0)]
+        head = b"".join(lines)
         if b"\0" in head:
             raise ValueError(
                 f"{self.label} is not a .npy file, a Parquet file or text in UTF-8. If it is text "
                 "in another encoding, or a spreadsheet, save it as CSV in UTF-8."
             )
-        lines = head.splitlines(keepends=True)
-        if len(head) == size // 4 and len(lines) > 1:
-            del lines[-1]  # it was cut
-        del lines[_HEAD_LINES + (header or 0) :]
         self._newline = b"\n" if b"\n" in head else b"\r"
-        self._layout = detect(list(_decode(b"".join(lines))), header, wanted, self.label)
+        self._layout = detect(list(_decode(head)), header, wanted, self.label)
         self._skip_bytes = sum(map(len, lines[: self._layout.skip]))
         self._task_bytes = max(_TASK_BYTES, 8 * max(map(len, lines)))
         self.names, self.n_columns = self._layout.names, len(self._layout.cells)
@@ -53,13 +50,13 @@ class Text(File):
     def chunks(self, columns: Sequence[int], size: int) -> Iterator[Array]:
         line, row = self._layout.skip, 0
         for piece in self._pieces():
-            n_lines = piece.count(self._newline)
             X = self._parse(piece, columns, self._task_bytes)
             if X is None:  # spreadsheets write an empty row as separators alone
-                empty = rb"(?<![^\r\n])[ \t%s]+(?![^\r\n])" % re.escape(
-                    self._layout.separator.encode()
-                )
-                X = self._parse(re.sub(empty, b"", piece) + b"\n", columns, len(piece) + 1)
+                separator = re.escape(self._layout.separator.encode())
+                cleaned = re.sub(rb"(?<![^\r\n])[ \t%s]+(?![^\r\n])" % separator, b"", piece)
+                X = self._parse(cleaned + b"\n", columns, len(piece) + 1)
+            # bytes.count is slower, and holds the GIL.
+            n_lines = int(np.count_nonzero(np.frombuffer(piece, np.uint8) == self._newline[0]))
             # A quote that is never closed would swallow the rows after it.
             if X is None or (len(X) < n_lines and b'"' in piece):
                 self._check_cells(piece, columns, line, row)
@@ -68,41 +65,55 @@ class Text(File):
             line, row = line + n_lines, row + len(X)
             yield X
 
-    def _read(self, size: int, skip: int = 0) -> Iterator[bytes]:
+    @contextmanager
+    def _open(self) -> Iterator[io.BufferedIOBase]:
         try:
             with gzip.open(self.path) if self._zipped else open(self.path, "rb") as file:
-                file.seek(skip)
-                while data := file.read(size):
-                    yield data
+                yield file
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{self.label} is truncated or damaged: {error}") from None
 
-    def _pieces(self) -> Iterator[bytes]:
+    def _head(self, least_lines: int) -> list[bytes]:
+        with self._open() as file:
+            head = more = file.read(_HEAD_BYTES)
+            while more and len(head.splitlines()) <= least_lines and len(head) < 4 * _PIECE_BYTES:
+                head += (more := file.read(len(head)))
+            lines = head.splitlines(keepends=True)
+            return lines[:-1] if lines[1:] and file.read(1) else lines
+
+    def _pieces(self) -> Iterator[Bytes]:
         """Whole rows, about `_PIECE_BYTES` at a time."""
-        rest = b""
-        for data in self._read(_PIECE_BYTES, self._skip_bytes):
-            data = rest + data
-            end = last = data.rfind(self._newline) + 1
-            if not last and len(data) > _PIECE_BYTES:
-                raise ValueError(
-                    f"{self.label} has a line of over {_PIECE_BYTES >> 20} MB, the limit."
-                )
-            if b'"' in data and data.count(b'"', 0, end) % 2:  # inside a quoted line break
-                while (
-                    end
-                    and data.count(b'"', start := data.rfind(self._newline, 0, end - 1) + 1, end)
-                    % 2
-                    == 0
-                ):
-                    end = start
-                end = start if end and last - start < _TASK_BYTES and len(rest) < start else last
-            if end:
-                yield data[:end]
-            rest = data[end:]
+        with self._open() as file:
+            file.seek(self._skip_bytes)
+            rest = b""
+            while data := file.read(_PIECE_BYTES):
+                piece = bytearray(rest)
+                piece += data
+                end = self._last_row_end(piece)
+                if not end and len(piece) > _PIECE_BYTES:
+                    raise ValueError(
+                        f"{self.label} has a line of over {_PIECE_BYTES >> 20} MB, the limit."
+                    )
+                rest = bytes(piece[end:])
+                del piece[end:]
+                if piece:
+                    yield piece
         if rest:
             yield rest
 
-    def _parse(self, piece: bytes, columns: Sequence[int], task_bytes: int) -> Array | None:
+    def _last_row_end(self, data: Bytes) -> int:
+        """After the last line break that is not inside quotes.
+
+        A quote with no partner nearby is taken for part of a cell, as in 5" nails.
+        """
+        last = end = data.rfind(self._newline) + 1
+        quotes = data.count(b'"', 0, end) if b'"' in data else 0
+        while quotes % 2 and end and last - end < _TASK_BYTES:
+            start = data.rfind(self._newline, 0, end - 1) + 1
+            quotes, end = quotes - data.count(b'"', start, end), start
+        return end if end and quotes % 2 == 0 else last
+
+    def _parse(self, piece: Bytes, columns: Sequence[int], task_bytes: int) -> Array | None:
         """The rows, or None if anything is wrong with them."""
         layout = self._layout
         cells = [str(layout.cells[column]) for column in columns]
@@ -128,7 +139,7 @@ class Text(File):
         X = to_array([table[cell] for cell in cells], FLOAT64)
         return X if np.isfinite(X).all() else None
 
-    def _check_cells(self, piece: bytes, columns: Sequence[int], line: int, row: int) -> None:
+    def _check_cells(self, piece: Bytes, columns: Sequence[int], line: int, row: int) -> None:
         """Raise an error for the first bad line or cell, if there is one."""
         layout = self._layout
         reader = slow_csv.reader(_decode(piece), delimiter=layout.separator, strict=True)
@@ -187,6 +198,6 @@ class Text(File):
         )
 
 
-def _decode(data: bytes) -> Iterator[str]:
+def _decode(data: Bytes) -> Iterator[str]:
     """Lines. A name in another encoding gets replacement marks; numbers are ASCII anyway."""
     return io.StringIO(data.decode("utf-8-sig", errors="replace"), newline="")
