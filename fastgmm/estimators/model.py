@@ -202,7 +202,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
             return Fitted(Run(mixture), working_dtype(np.asarray(self.means_).dtype))
         if mixture is fitted.run.mixture:
             return fitted
-        return replace(fitted, run=replace(fitted.run, mixture=mixture), recent=None)
+        return replace(fitted, run=replace(fitted.run, mixture=mixture), kept=None, recent=None)
 
     def _publish(self, fitted: Fitted, backlog: Backlog | None = None) -> None:
         run, mixture = fitted.run, fitted.run.mixture

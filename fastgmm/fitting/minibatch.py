@@ -25,17 +25,18 @@ from fastgmm.fitting.rules import Rule
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.statistics import Statistics
 
+_LEAST_SHARE = 1e-5  # kept for a component whose rows lie together in the file, and come seldom
 _LEAST_ROUNDS = 3  # the first two are equally long, so equally noisy
 
 
-def _rows_per_shape(mixture: Mixture) -> int:
+def rows_per_shape(mixture: Mixture) -> int:
     """Enough rows for a rough estimate of one component."""
     return 16 * max(2, mixture.n_parameters() // mixture.means.size)
 
 
 def auto_batch_size(mixture: Mixture) -> int:
     """Enough rows for every component, and to outweigh the cost of an M-step."""
-    return max(8192, len(mixture.means) * _rows_per_shape(mixture))
+    return max(8192, len(mixture.means) * rows_per_shape(mixture))
 
 
 def minibatch_em(
@@ -52,7 +53,7 @@ def minibatch_em(
     """Yield the run after each round. `max_iter` counts passes."""
     n, size = profile.n_rows, batch_size or auto_batch_size(run.mixture)
     memory = max(size, auto_batch_size(run.mixture) * n // profile.n_positive)  # in rows
-    least_weight = _rows_per_shape(run.mixture) * profile.total / profile.n_positive
+    least_weight = rows_per_shape(run.mixture) * profile.total / profile.n_positive
     shuffle = Shuffle(rows, n, size, seed)
     ends = _round_ends(shuffle.n_blocks)
     if (chain := run.chain) is None:
@@ -77,11 +78,13 @@ def minibatch_em(
             options.append(total + earlier)
         judged = [_judge(option, profile, rule, sample) for option in options]
         best, earlier = max(zip(judged, options, strict=True), key=lambda pair: pair[0].bound)
-        may_stop, done = passes > 0 or stop in ends[_LEAST_ROUNDS - 1 :], stop
+        converged, done = abs(best.bound - run.bound) < tol, stop
+        if converged and passes == 0:
+            converged = stop in ends[_LEAST_ROUNDS - 1 :] and _saw_all(best, guide, rule, sample)
         run = replace(
             best,
             bounds=(*run.bounds[:passes], best.bound),
-            converged=may_stop and abs(best.bound - run.bound) < tol,
+            converged=converged,
             chain=Chain(running, earlier, done),
         )
         yield run
@@ -93,6 +96,14 @@ def _judge(statistics: Statistics, profile: Profile, rule: Rule, sample: Rows) -
     mixture = rule.update(statistics, sample.n_threads)
     score, weight = scoring.log_likelihood(sample, mixture)
     return Run(mixture, statistics, score / weight)
+
+
+def _saw_all(run: Run, guide: Mixture, rule: Rule, sample: Rows) -> bool:
+    """Whether the rows read so far have their share of each cluster that the sample has."""
+    assert run.statistics is not None
+    expected = step(sample, guide, rule).own.counts
+    few = 5 * expected.sum() / (sample.table.n_rows or 1)
+    return bool((run.statistics.counts >= expected / 2 - few).all())
 
 
 def _blend(
@@ -108,9 +119,10 @@ def _blend(
     if share == 1:
         return batch * scale
     kept, new = running.counts * (1 - share), batch * (share * scale)
-    floor = least * share * scale
-    if kept.min() >= floor:
+    floor, thin = least * share * scale, _LEAST_SHARE * running.total
+    if kept.min() >= max(floor, thin):
         return running * (1 - share) + new
+    kept = np.maximum(kept, np.minimum(running.counts, thin))
     shapes = running.recounted(np.maximum(kept, floor * (kept > 0))) + new
     return shapes.recounted(kept + new.counts)
 

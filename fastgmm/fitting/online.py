@@ -16,15 +16,16 @@ import numpy as np
 from fastgmm.data.rows import Profile, Rows
 from fastgmm.data.sampling import sample, sample_size
 from fastgmm.fitting.em import Run, step
+from fastgmm.fitting.minibatch import rows_per_shape
 from fastgmm.fitting.rules import ridge
-from fastgmm.fitting.state import Backlog, Fitted
+from fastgmm.fitting.state import Backlog, Fitted, Window
 from fastgmm.model.covariance import Covariance
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.statistics import Statistics
 from fastgmm.model.tile import Block
 
 _GROWTH = 0.5  # the short memory grows as this power of the rows seen
-_FLOOR = 0.01  # of an even share: forgetting leaves a component this much, so that it can return
+_LEAST_SHARE = 1e-6  # of a cluster that has gone, so that its rows find it when they return
 _BACKLOG_NUMBERS = 1 << 22
 
 
@@ -94,25 +95,45 @@ def absorb(
     assert fitted.rule is not None and run.statistics is not None and before is not None
     profile = before + chunk
     rule = replace(fitted.rule, ridge=ridge(reg_covar, profile, fitted.dtype))
-    kept, recent = run.statistics, fitted.recent or run.statistics
-    guide = run.mixture
+    whole = Window(run.statistics, run.statistics.counts)
+    kept, recent, guide = fitted.kept or whole, fitted.recent or whole, run.mixture
     if fitted.recent is not None:
-        guide = rule.update(recent * (kept.total / recent.total), rows.n_threads)
-    least = warm_up_rows(guide.kind, *guide.means.shape)
-    memory = least * (profile.n_positive / least) ** _GROWTH * profile.total / profile.n_positive
+        scale = kept.statistics.total / recent.statistics.total
+        guide = _weigh(rule.update(recent.statistics * scale, rows.n_threads), recent)
+    row, least = profile.total / profile.n_positive, warm_up_rows(guide.kind, *guide.means.shape)
+    memory, floor = (
+        row * least * (profile.n_positive / least) ** _GROWTH,
+        row * rows_per_shape(guide),
+    )
     if half_life is not None:
-        kept = _fade(kept, 0.5 ** (chunk.total / half_life), chunk.total)
+        kept = _fade(kept, 0.5 ** (chunk.total / half_life), floor)
         memory = min(memory, half_life / math.log(2))
-    own, statistics, mixture = step(rows, guide, rule, blend=kept.__add__)
-    recent = _fade(recent, min(1.0, memory / recent.total), chunk.total) + own
+    recent = _fade(recent, min(1.0, memory / recent.shares.sum()), floor)
+    own, statistics, mixture = step(rows, guide, rule, blend=kept.statistics.__add__)
+    kept = Window(statistics, kept.shares + own.counts)
+    recent = Window(recent.statistics + own, recent.shares + own.counts)
     bound = rule.bound(statistics, mixture)
-    new = Run(mixture, statistics, bound, (bound,), run.converged)
-    return Fitted(new, fitted.dtype, rule, profile, recent)
+    new = Run(_weigh(mixture, kept), statistics, bound, (bound,), run.converged)
+    return Fitted(new, fitted.dtype, rule, profile, kept, recent)
 
 
-def _fade(statistics: Statistics, factor: float, coming: float) -> Statistics:
-    """Forget, but leave a component without new rows its place, its shape and a little weight."""
-    counts = statistics.counts
-    floor = _FLOOR * (factor * statistics.total + coming) / len(counts)
+def _fade(window: Window, factor: float, floor: float) -> Window:
+    """Forget, but leave each component's place and shape the weight `floor`, if they had that."""
+    counts = window.statistics.counts
     left = np.maximum(factor * counts, np.minimum(counts, floor))
-    return statistics.recounted(left)
+    return Window(window.statistics.recounted(left), factor * window.shares)
+
+
+def _weigh(mixture: Mixture, window: Window) -> Mixture:
+    """Take out of the weights what only the floor has kept there.
+
+    An absent cluster's component would otherwise live on its neighbours' tails, and drift there.
+    """
+    counts, shares = window.statistics.counts, window.shares
+    shares = np.maximum(shares, _LEAST_SHARE * shares.sum())
+    weights = mixture.weights * np.divide(
+        shares, counts, out=np.ones_like(counts), where=counts > shares
+    )
+    weights /= weights.sum()
+    log_weights = mixture.log_weights + np.log(weights / mixture.weights)
+    return replace(mixture, weights=weights, log_weights=log_weights)

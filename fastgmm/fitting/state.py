@@ -14,6 +14,14 @@ from fastgmm.model.statistics import Statistics
 
 
 @dataclass(frozen=True, eq=False)
+class Window:
+    """A sum over a stream in which old rows may count less."""
+
+    statistics: Statistics  # its counts stop fading at a floor, to keep each component's shape
+    shares: Array  # (k,): the counts without that floor
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
     """A fit in full precision. The public attributes are copies of its parts."""
 
@@ -21,7 +29,8 @@ class Fitted:
     dtype: np.dtype
     rule: Rule | None = None  # None, as the profile is, if the model was given and not fitted
     profile: Profile | None = None
-    recent: Statistics | None = None  # of a stream's latest rows
+    kept: Window | None = None  # of a stream: what the model is made from
+    recent: Window | None = None  # and what shares out its next chunk
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,7 +33,7 @@ class Posterior(NamedTuple):
         else:
             taken, left = self.concentration / self.concentration.sum(axis=0)
             weights = taken * np.append(1.0, left[:-1].cumprod())
-        return weights / weights.sum()
+        return np.maximum(weights / weights.sum(), np.finfo(float).tiny)
 
     def log_weights(self, d: int) -> Array:
         """E[log weight], plus what turns a Gaussian's log-density into its expectation."""

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 _SEPARATORS = "\t;|, "  # on a tie the earlier wins, so "1,5;2,5" is two decimals
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+_NUMERALS = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
 _MISSING = re.compile(r"[-+]?(nan|inf|infinity)|n/?a|null|none|[-?.]+|#n/a|#[a-z/0]+[!?]|#+", re.I)
 HEADER_HINT = "Say which line has the column names with scan(..., header=N), or header=0 for none."
@@ -105,14 +106,12 @@ def _usual_width(lines: list[_Line]) -> int:
     return max(votes, key=lambda width: (votes[width], width))
 
 
-def _merit(lines: list[_Line], separator: str) -> tuple[bool, float, bool]:
+def _merit(lines: list[_Line], separator: str) -> tuple[bool, int, bool]:
     """How well a separator turns the lines into a table of numbers."""
-    if not lines:
-        return False, 0.0, False
-    width = _usual_width(lines)
-    cells = [cell for line in lines if len(line.cells) == width for cell in line.cells if cell]
-    share = sum(map(_is_number, cells)) / len(cells)
-    return width > 1 and share > 0, share, width > 1 and separator != " "
+    width = _usual_width(lines) if lines else 0
+    cells = [cell for line in lines if len(line.cells) == width for cell in line.cells]
+    numbers = sum(_NUMERALS.fullmatch(cell) is not None for cell in cells)
+    return width > 1 and numbers > 0, numbers, width > 1 and separator != " "
 
 
 def _find_header(

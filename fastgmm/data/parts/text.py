@@ -154,12 +154,7 @@ class Text(File):
             for cells in reader:
                 if cells == [""] or any(cell.strip() for cell in cells):
                     if len(cells) != layout.width:
-                        cause = (
-                            "Is the file truncated"
-                            if len(cells) < layout.width
-                            else "Are there decimal commas"
-                        )
-                        refuse(f" has {len(cells)} cells instead of {layout.width}. {cause}?")
+                        refuse(self._misfit(len(cells)))
                     for column in columns:
                         if problem := self._fault(cells[layout.cells[column]]):
                             refuse(f", {self.describe(column)}: {problem}")
@@ -172,6 +167,12 @@ class Text(File):
                 line = first + reader.line_num
         except slow_csv.Error as error:
             refuse(f" has a misplaced or unclosed quote ({error}).")
+
+    def _misfit(self, count: int) -> str:
+        layout = self._layout
+        causes = ["the file is truncated" if count < layout.width else "a cell holds the separator"]
+        causes += ["the numbers have decimal commas"] * (layout.separator == ",")
+        return f" has {count} cells instead of {layout.width}. Perhaps {', or '.join(causes)}."
 
     def _fault(self, cell: str) -> str | None:
         cell, decimal = cell.strip(" \t"), self._layout.decimal
