@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fastgmm.data.atomic import PathLike
 from fastgmm.data.parts.base import File, Part, find_columns
-from fastgmm.data.table import Table, numbers, working_dtype
+from fastgmm.data.table import Table, block_rows, numbers, working_dtype
 from fastgmm.model.covariance import Array
 
 Column = str | int
@@ -37,8 +38,10 @@ class Joined(Table):
         self.n_columns = len(chosen + last)
         self.names = None if first.names is None else [first.names[j] for j in chosen + last]
         pairs = list(zip(parts, self._columns, strict=True))
-        found = {working_dtype(part.dtype(own[: len(chosen)])) for part, own in pairs}
-        self.dtype = np.result_type(*found) if dtype is None else dtype
+        found = {
+            working_dtype(part.dtype(own[: len(chosen)])) for part, own in pairs if part.n_rows != 0
+        }
+        self.dtype = np.result_type(*found or [np.float64]) if dtype is None else dtype
         self.seekable = all(part.seekable for part in parts)
         self.parsed = any(part.parsed for part in parts)
         self.read_ahead = all(part.any_thread for part in parts)
@@ -67,15 +70,20 @@ class Joined(Table):
             yield block[:filled]
 
     def take(self, starts: Array, stops: Array) -> Array:
-        pieces, first = [], 0
+        out = np.empty((int((stops - starts).sum()), self.n_columns), self.dtype)
+        filled = first = 0
         for part, columns, length in zip(self._parts, self._columns, self._lengths, strict=True):
             assert length is not None
             lows, highs = np.maximum(starts - first, 0), np.minimum(stops - first, length)
-            if (inside := lows < highs).any():
-                pieces.append(numbers(part.take(columns, lows[inside], highs[inside]), self))
+            for ranges in _groups(lows[lows < highs], highs[lows < highs], _most_rows(part)):
+                piece = numbers(part.take(columns, *ranges), self)
                 part.check_unchanged()
+                if len(piece) == len(out):
+                    return piece
+                out[filled : filled + len(piece)] = piece
+                filled += len(piece)
             first += length
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, dtype=self.dtype)
+        return out
 
     def check_unchanged(self) -> None:
         for part in self._parts:
@@ -100,7 +108,7 @@ class Joined(Table):
         before = 0
         for number, (part, columns) in enumerate(zip(self._parts, self._columns, strict=True)):
             count, expected = 0, self._lengths[number]
-            for chunk in part.chunks(columns, size):
+            for chunk in part.chunks(columns, min(size, _most_rows(part))):
                 count += len(chunk)
                 if expected is not None and count > expected:
                     break
@@ -118,6 +126,20 @@ class Joined(Table):
     def _count_rows(self) -> None:
         known = [length for length in self._lengths if length is not None]
         self.n_rows = sum(known) if len(known) == len(self._parts) else None
+
+
+def _most_rows(part: Part) -> int:
+    """To read at once. Rows come with all their columns, however few are wanted."""
+    return sys.maxsize if part.columnar else 2 * block_rows(part.n_columns)
+
+
+def _groups(starts: Array, stops: Array, most: int) -> Iterator[tuple[Array, Array]]:
+    """The same rows, as groups of ranges with at most so many."""
+    ends = (stops - starts).cumsum()
+    for before in range(0, ends[-1] if len(ends) else 0, most):
+        lows = np.maximum(starts, stops - (ends - before))
+        highs = np.minimum(stops, stops - (ends - min(before + most, ends[-1])))
+        yield lows[lows < highs], highs[lows < highs]
 
 
 def _positions(part: Part, columns: Sequence[Column]) -> list[int]:

@@ -194,7 +194,7 @@ def _check_weights(weights: Array, locate: Callable[[int], str]) -> None:
         row = int(np.argmin((weights >= 0) & (weights < np.float64(LARGEST_VALUE))))
         raise ValueError(
             f"sample_weight must be finite and not negative, but is {weights[row]} "
-            f"at {locate(row)}."
+            f"at {locate(row)}. The limit is {LARGEST_VALUE:g}."
         )
 
 

@@ -53,7 +53,7 @@ class Scan:
         table = Joined(parts, features, weight, self.dtype)
         if self.columns is not None:
             chosen = Joined(parts, self.columns, weight, self.dtype).names or []
-            if set(chosen) != set(table.names or []):
+            if not set(chosen) >= set(table.names or []):
                 raise ValueError(
                     f"The scan chooses the columns {chosen}, but the model was "
                     f"fitted on {list(features)}."
@@ -150,12 +150,14 @@ def _find_files(name: str) -> list[Path]:
     matches = [name] if os.path.exists(name) else glob.glob(name, recursive=True)
     if not matches:
         raise FileNotFoundError(f"No file matches {name!r}.")
-    files: set[Path] = set()
-    for path in map(Path, matches):
-        if path.is_dir():
-            files.update(_data_files(path))
-        elif len(matches) == 1 or not path.name.startswith("_"):
-            files.add(path)
+    files: dict[Path, Path] = {}  # by their real paths, so that a link does not double the rows
+    spelled = set(Path(name).parts)
+    for match in map(Path, matches):
+        # Spark and others mark their own files and folders with an underscore.
+        marked = [part for part in match.parts if part.startswith("_") and part not in spelled]
+        if not marked or (marked == [match.name] and _DATA_FILE.fullmatch(match.name)):
+            for path in sorted(_data_files(match)) if match.is_dir() else [match]:
+                files.setdefault(path.resolve(), path)
     if not files:
         raise FileNotFoundError(f"There is no .npy, Parquet, CSV or TSV file in {name!r}.")
 
@@ -163,16 +165,17 @@ def _find_files(name: str) -> list[Path]:
         pieces = re.split(r"([0-9]+)", str(path))
         return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], path
 
-    return sorted(files, key=order)
+    return sorted(files.values(), key=order)
 
 
 def _data_files(folder: Path) -> Iterator[Path]:
     for path in folder.iterdir():
-        if path.name.startswith((".", "_")):  # as Spark and others mark their own files
+        hidden, is_data = path.name.startswith((".", "_")), _DATA_FILE.fullmatch(path.name)
+        if path.name.startswith(".") or (hidden and not is_data):
             continue
-        if path.is_dir():
+        if path.is_dir() and not hidden:
             yield from _data_files(path)
-        elif _DATA_FILE.fullmatch(path.name):
+        elif is_data and not hidden:
             yield path
         elif not _NOTES_FILE.fullmatch(path.name):
             warnings.warn(f"{path} is left out: it is not named like a data file.", stacklevel=2)

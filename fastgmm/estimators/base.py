@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -109,8 +108,10 @@ class BaseMixture(MixtureModel, ABC):
                 BY_NAME[self.covariance_type], self.n_components, rows.n_features
             )
             profile = rows.profile()
-            if profile.n_positive:
-                draft._learn(rows, profile)
+            for part, its_profile in online.parts(
+                rows, profile, self.half_life, self.__sklearn_is_fitted__()
+            ):
+                draft._learn(part, its_profile)
         self.__dict__ = draft.__dict__
         return self
 
@@ -135,9 +136,11 @@ class BaseMixture(MixtureModel, ABC):
         profile = rows.profile()
         check.check_enough_rows(profile, k)
         random, checkpoint = check_random_state(self.random_state), None
-        if path is not None:
-            if self.random_state is None:  # resuming must not rewind NumPy's global generator
-                random = np.random.RandomState(random.randint(2**31))
+        if path is not None:  # it gets a generator of its own, which it may rewind
+            unseeded = self.random_state is None
+            random = (
+                np.random.RandomState(random.randint(2**31)) if unseeded else copy.deepcopy(random)
+            )
             checkpoint = Checkpoint(path, rows, self._settings(start), random)
         starts = Starts(rows, profile, kind, k, random, batched=batch_size is not None)
         rule = self._rule(rules.ridge(self.reg_covar, profile, rows.table.dtype), starts)
@@ -186,9 +189,7 @@ class BaseMixture(MixtureModel, ABC):
     def _settings(self, start: Run | None) -> dict[str, str]:
         """All that decides a fit, other than the data."""
         plain, arrays = storage.encode_parameters(self)
-        if isinstance(self.random_state, np.random.RandomState):
-            plain["random_state"] = "generator"  # a first attempt has moved it on
-        settings = {name: json.dumps(value) for name, value in plain.items()}
+        settings = {name: repr(float(v) if isinstance(v, int) else v) for name, v in plain.items()}
         settings |= {name: digest([array.astype(float)]) for name, array in arrays.items()}
         settings["class"] = type(self).__name__
         settings["model to continue"] = digest(archive.flatten(start, "").values())

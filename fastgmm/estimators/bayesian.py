@@ -13,7 +13,7 @@ from fastgmm.estimators.base import BaseMixture
 from fastgmm.estimators.model import Seed
 from fastgmm.estimators.storage import stored
 from fastgmm.fitting.starts import Given, Starts
-from fastgmm.fitting.state import Backlog, Fitted
+from fastgmm.fitting.state import Fitted
 from fastgmm.fitting.variational import Posterior, Variational, default_covariance
 from fastgmm.model.covariance import Array, Covariance
 
@@ -57,6 +57,13 @@ class BayesianGaussianMixture(BaseMixture):
         "mean_precision_prior": check.NONE | check.POSITIVE,
         "degrees_of_freedom_prior": check.NONE | check.POSITIVE,
     }
+
+    _editable = (
+        *BaseMixture._editable,
+        "weight_concentration_",
+        "mean_precision_",
+        "degrees_of_freedom_",
+    )
 
     def __init__(
         self,
@@ -143,10 +150,10 @@ class BayesianGaussianMixture(BaseMixture):
             else covariance,
         )
 
-    def _publish(self, fitted: Fitted, backlog: Backlog | None = None) -> None:
-        super()._publish(fitted, backlog)
+    def _publish_rule(self, fitted: Fitted) -> None:
         rule, statistics = fitted.rule, fitted.run.statistics
-        assert isinstance(rule, Variational) and statistics is not None
+        if not isinstance(rule, Variational) or statistics is None:  # it was set by hand
+            return
         concentration, self.mean_precision_, freedom = rule.posterior(statistics)
         self.weight_concentration_ = tuple(concentration) if rule.process else concentration
         self.degrees_of_freedom_ = freedom[()]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,6 +59,14 @@ class MixtureModel(DensityMixin, BaseEstimator):
     lower_bounds_: list[float]
     n_features_in_: int
     feature_names_in_: Array
+    # The attributes that scores depend on, and copies by which to notice that they were edited.
+    _editable: ClassVar[tuple[str, ...]] = (
+        "weights_",
+        "means_",
+        "covariances_",
+        "precisions_cholesky_",
+    )
+    _published: dict[str, Array]
     _fitted: Fitted | None = None
     _backlog: Backlog | None = None
 
@@ -205,53 +213,54 @@ class MixtureModel(DensityMixin, BaseEstimator):
         return replace(fitted, run=replace(fitted.run, mixture=mixture), kept=None, recent=None)
 
     def _publish(self, fitted: Fitted, backlog: Backlog | None = None) -> None:
-        run, mixture = fitted.run, fitted.run.mixture
-        kind, variances = mixture.kind, mixture.kind.variances(mixture.covariances)
-        # A float32 attribute that had overflowed would be of no use.
-        dtype = fitted.dtype if variances.min() > 1e-24 and variances.max() < 1e37 else np.float64
+        run, kind = fitted.run, fitted.run.mixture.kind
         self._fitted, self._backlog = fitted, backlog
-        self.weights_, self.means_ = mixture.weights.astype(dtype), mixture.means.astype(dtype)
-        self.covariances_ = mixture.covariances.astype(dtype)
-        self.precisions_ = kind.precisions(mixture.factors).astype(dtype, copy=False)
-        self.precisions_cholesky_ = kind.transpose(mixture.factors).astype(dtype)
+        self.weights_, self.means_, self.covariances_, factors = run.mixture.rounded(fitted.dtype)
+        self.precisions_ = kind.precisions(run.mixture.factors).astype(factors.dtype, copy=False)
+        self.precisions_cholesky_ = kind.transpose(factors)
         self.converged_, self.n_iter_ = run.converged, len(run.bounds)
         self.lower_bound_, self.lower_bounds_ = run.bound, list(run.bounds)
+        self._publish_rule(fitted)
+        self._published = {
+            name: np.array(getattr(self, name)) for name in self._editable if hasattr(self, name)
+        }
+
+    def _publish_rule(self, fitted: Fitted) -> None:
+        """Set the attributes that belong to this estimator's M-step."""
 
     def _mixture(self) -> Mixture:
         """The model to compute with: the fit itself, but for attributes that the user has set."""
         if self._fitted is None:
             check_is_fitted(self)
-            return self._assigned_mixture(BY_NAME[self.covariance_type], None)
+            return self._assigned_mixture(
+                BY_NAME[self.covariance_type], set(self._editable) & set(vars(self))
+            )
         own = self._fitted.run.mixture
-        parts = own.weights, own.means, own.covariances, own.kind.transpose(own.factors)
-        public = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
-        same = [_is_copy(a, b) for a, b in zip(public, parts, strict=True)]
-        return own if all(same) else self._assigned_mixture(own.kind, same)
+        edited = {
+            name
+            for name, was in self._published.items()
+            if not np.array_equal(getattr(self, name), was)
+        }
+        return self._assigned_mixture(own.kind, edited) if edited else own
 
-    def _assigned_mixture(self, kind: Covariance, same: list[bool] | None) -> Mixture:
+    def _assigned_mixture(self, kind: Covariance, edited: set[str]) -> Mixture:
         k, d = np.shape(self.means_)
         means, shape = check.checked_array(self.means_, (k, d), "means_"), kind.shape(k, d)
         weights = check.checked_array(self.weights_, (k,), "weights_")
         if weights.min() < 0 or not weights.any():
             raise ValueError(f"weights_ must be at least 0 and not all 0, but are {weights}.")
-        if self._fitted and same and same[2] and same[3]:
-            own = self._fitted.run.mixture
-            covariances = check.checked_array(own.covariances, shape, "covariances_")
-        elif (same and same[3]) or not hasattr(self, "precisions_cholesky_"):
-            covariances = self.covariances_
-        else:  # any square root of the precision will do, as in scikit-learn
+        if "precisions_cholesky_" in edited:  # any square root will do, as in scikit-learn
             root = check.checked_array(self.precisions_cholesky_, shape, "precisions_cholesky_")
-            precisions = kind.precisions(kind.transpose(root))
-            covariances = check.inverse_of_precisions(precisions, kind, shape)
+            covariances = check.inverse_of_precisions(
+                kind.precisions(kind.transpose(root)), kind, shape
+            )
+        elif "covariances_" in edited or self._fitted is None:
+            covariances = self.covariances_
+        else:
+            covariances = self._fitted.run.mixture.covariances
         covariances, factors = check.checked_matrices(covariances, kind, shape, "covariance")
         return Mixture(kind, weights, means, covariances, factors, self._log_weights(weights))
 
     def _log_weights(self, weights: Array) -> Array:
         with np.errstate(divide="ignore"):
             return np.log(weights)
-
-
-def _is_copy(public: Any, own: Array) -> bool:
-    if not isinstance(public, np.ndarray) or public.shape != own.shape or public.dtype.kind != "f":
-        return False
-    return bool((public == own.astype(public.dtype, copy=False)).all())

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgmm.data.rows import Profile, check_total_weight
+from fastgmm.data.rows import LARGEST_VALUE, Profile, check_total_weight
 from fastgmm.model.covariance import Array, Covariance, IllDefinedCovarianceError
 
+_SCRATCH_ROWS = 128
 _COPIES = 12  # of the covariances, at the peak of a fit: statistics, factors, the old and the best
 
 
@@ -109,7 +110,11 @@ def checked_matrices(
     matrices = checked_array(values, shape, name)
     mirrored = kind.transpose(matrices)
     with contextlib.suppress(IllDefinedCovarianceError):
-        if np.abs(matrices - mirrored).max() <= 1e-5 * np.abs(matrices).max():
+        scale = np.sqrt(np.abs(kind.variances(matrices)))
+        if (
+            matrices is mirrored
+            or (np.abs(matrices - mirrored) <= 1e-5 * scale[:, :, None] * scale[:, None]).all()
+        ):
             matrices = (matrices + mirrored) / 2
             return matrices, kind.factorise(np.asarray(matrices), 1)
     raise ValueError(f"'{name}' should be {kind.requirement}")
@@ -123,6 +128,11 @@ def check_enough_rows(profile: Profile, k: int) -> None:
     if profile.n_rows < 2:
         raise ValueError(f"Found {profile.n_rows} sample(s), while a minimum of 2 is required.")
     check_total_weight(profile.total)
+    if 0 < (extent := (profile.high - profile.low).max()) < 1 / LARGEST_VALUE:
+        raise ValueError(
+            f"The widest column spans only {extent:g}, which is too small to fit a covariance to; "
+            f"the limit is {1 / LARGEST_VALUE:g}. Scale the data."
+        )
     if profile.n_positive < k:
         weighted = " with a weight above zero" if profile.n_positive < profile.n_rows else ""
         raise ValueError(
@@ -132,7 +142,7 @@ def check_enough_rows(profile: Profile, k: int) -> None:
 
 
 def check_model_fits(kind: Covariance, k: int, d: int) -> None:
-    needed = 8 * _COPIES * (math.prod(kind.shape(k, d)) + k * d)
+    needed = 8 * (_COPIES * (math.prod(kind.shape(k, d)) + k * d) + _SCRATCH_ROWS * d)
     if needed > _memory():
         raise MemoryError(
             f"The model is too large for memory: n_components={k} with covariance_type="

@@ -26,6 +26,7 @@ class Chain:
     running: Statistics
     averaged: Statistics  # the sum behind the current model
     blocks: int  # read so far
+    outliers: bool  # whether the data has any
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,11 @@ def step(
             if not passes_left or (narrow_enough and new.tolerates(offsets, plan.real)):
                 return Step(own, statistics, new)
         except IllDefinedCovarianceError:
-            if not passes_left:
+            if not passes_left and np.isfinite(own.scatter).all():
                 raise
+            if not passes_left:
+                raise ValueError(
+                    "The weighted sums of squares overflow. Scale the data or the weights."
+                ) from None
         centres = np.where(np.isfinite(own.means), own.means, centres)
         plan = Plan.safest(mixture)

@@ -43,7 +43,7 @@ class KMeans:
         Its running sums are in the data's precision, as there, or float32 would pick other rows.
         """
         n, trials = len(self.X), 2 + int(math.log(k))
-        weights = (self.weights / self.weights.max()).astype(self.rows.dtype)
+        weights = (self.weights / self.weights.max()).astype(self._plan.real)
         fused = RowsPass(self._plan._replace(k=trials), "distances")
         chosen = [random.choice(n, p=self.weights / self.weights.sum())]
         closest = self._distances(fused, np.repeat(chosen, trials))[0] * weights
@@ -74,7 +74,7 @@ class KMeans:
     def _distances(self, fused: RowsPass, index: Array) -> Array:
         """Squared, from the rows `index` to all rows."""
         fused.bind(self.nearest(self.X[index].astype(np.float64)))
-        out, start = np.empty((len(index), len(self.X)), self.rows.dtype), 0
+        out, start = np.empty((len(index), len(self.X)), self._plan.real), 0
         for X, _ in self.rows.blocks():
             fused.fill(X, out.T[start : start + len(X)], self.rows.n_threads)
             start += len(X)

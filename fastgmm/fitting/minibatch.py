@@ -26,6 +26,7 @@ from fastgmm.model.mixture import Mixture
 from fastgmm.model.statistics import Statistics
 
 _LEAST_SHARE = 1e-5  # kept for a component whose rows lie together in the file, and come seldom
+_FAR = 10  # standard deviations; the farthest of 1e12 Gaussian rows is about 7 away
 _LEAST_ROUNDS = 3  # the first two are equally long, so equally noisy
 
 
@@ -58,7 +59,9 @@ def minibatch_em(
     ends = _round_ends(shuffle.n_blocks)
     if (chain := run.chain) is None:
         first = step(sample, run.mixture, rule).statistics
-        chain = Chain(first, first * 0, 0)
+        chain = Chain(
+            first, first * 0, 0, _has_outliers(profile, rule.update(first, rows.n_threads))
+        )
     running, earlier, done = chain.running, chain.averaged, chain.blocks
     guide = rule.update(running, rows.n_threads)
     while not run.converged and done < max_iter * shuffle.n_blocks:
@@ -75,17 +78,20 @@ def minibatch_em(
                 total += own
         options = [total if total.total else running]
         if passes == 0 and earlier.total:  # earlier rounds help if the chain had already arrived
-            options.append(total + earlier)
+            options = [total + earlier] if chain.outliers else [*options, total + earlier]
         judged = [_judge(option, profile, rule, sample) for option in options]
         best, earlier = max(zip(judged, options, strict=True), key=lambda pair: pair[0].bound)
         converged, done = abs(best.bound - run.bound) < tol, stop
         if converged and passes == 0:
-            converged = stop in ends[_LEAST_ROUNDS - 1 :] and _saw_all(best, guide, rule, sample)
+            may_stop = stop in ends[_LEAST_ROUNDS - 1 :] and (
+                stop == ends[-1] or not chain.outliers
+            )
+            converged = may_stop and _saw_all(best, guide, rule, sample)
         run = replace(
             best,
             bounds=(*run.bounds[:passes], best.bound),
             converged=converged,
-            chain=Chain(running, earlier, done),
+            chain=Chain(running, earlier, done, chain.outliers),
         )
         yield run
 
@@ -96,6 +102,17 @@ def _judge(statistics: Statistics, profile: Profile, rule: Rule, sample: Rows) -
     mixture = rule.update(statistics, sample.n_threads)
     score, weight = scoring.log_likelihood(sample, mixture)
     return Run(mixture, statistics, score / weight)
+
+
+def _has_outliers(profile: Profile, mixture: Mixture) -> bool:
+    """Whether some row lies far from every component.
+
+    A few such rows can change the whole fit, and the sample may have none of them. The model must
+    then come from every row.
+    """
+    spread = np.sqrt(mixture.kind.variances(mixture.covariances))
+    gaps = np.abs(np.stack([profile.low, profile.high])[:, None] - mixture.means)
+    return bool((gaps > _FAR * spread).all(axis=1).any())
 
 
 def _saw_all(run: Run, guide: Mixture, rule: Rule, sample: Rows) -> bool:

@@ -8,7 +8,7 @@ with a short memory does that instead, as in mini-batch EM.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +26,7 @@ from fastgmm.model.tile import Block
 
 _GROWTH = 0.5  # the short memory grows as this power of the rows seen
 _LEAST_SHARE = 1e-6  # of a cluster that has gone, so that its rows find it when they return
+_LONG, _LEAST_PIECE = 4, 256  # half-lives; rows
 _BACKLOG_NUMBERS = 1 << 22
 
 
@@ -33,6 +34,25 @@ def warm_up_rows(kind: Covariance, k: int, d: int) -> int:
     """Rows that are enough for a start."""
     wanted = max(100 * k, 2 * (kind.n_parameters(k, d) + k * d))
     return max(2 * k, min(wanted, _BACKLOG_NUMBERS // d))
+
+
+def parts(
+    rows: Rows, profile: Profile, half_life: float | None, has_model: bool
+) -> Iterator[tuple[Rows, Profile]]:
+    """The chunk or, if its own first rows should have faded by its end, its pieces in order."""
+    if not profile.n_positive:
+        return
+    long = (
+        half_life is not None
+        and profile.total > _LONG * half_life
+        and profile.n_rows > _LEAST_PIECE
+    )
+    if not long or not has_model:  # the start should see all of a first chunk
+        yield rows, profile
+    if long and half_life:
+        size = max(_LEAST_PIECE, int(half_life / 2 * profile.n_rows / profile.total))
+        for piece in (rows.of(piece) for block in rows.blocks() for piece in block.split(size)):
+            yield from parts(piece, piece.profile(), None, True)
 
 
 def warm_up(

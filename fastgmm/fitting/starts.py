@@ -134,16 +134,15 @@ class Starts:
             X, weights = kmeans.X[start : start + size], kmeans.weights[start : start + size]
             shares = self._random.uniform(size=(len(X), self._k))
             shares *= (weights / shares.sum(axis=1))[:, None]
-            parts = [
-                kmeans.rows.of(Block(X, share)).moments(kind, kmeans.mean) for share in shares.T
-            ]
-            return Statistics(
-                kind,
-                np.concatenate([part.counts for part in parts]),
-                np.concatenate([part.means for part in parts]),
-                kind.pool(np.stack([part.scatter for part in parts])).reshape(
-                    kind.shape(self._k, X.shape[1])
-                ),
-            )
+            counts, means = [], []
+
+            def scatter_of(share: Array) -> Array:
+                part = kmeans.rows.of(Block(X, share)).moments(kind, kmeans.mean)
+                counts.append(part.counts[0])
+                means.append(part.means[0])
+                return part.scatter
+
+            scatter = kind.pool(map(scatter_of, shares.T))
+            return Statistics(kind, np.array(counts), np.array(means), scatter)
 
         return reduce(add, map(share_out, range(0, len(kmeans.X), size)))

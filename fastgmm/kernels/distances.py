@@ -19,19 +19,28 @@ from fastgmm.kernels.vector import add_dot, add_lower_matmul, fma, load, load_gr
 def triangular(real: np.dtype, side: int, squared: bool) -> Callable[..., None]:
     """y = F[c] (x[:, i] - means[c]) for lower triangular factors F (k, d, d) and means (k, d).
 
-    If `squared`, out[c, i] = |y|^2. Otherwise k is 1 and out[:, i] = y.
+    If `squared`, out[c, i] = |y|^2. Otherwise k is 1 and out[:, i] = y. `step` is d * d, or 0 for
+    one factor that all share.
     """
     W = cpu.panel(real)
 
     def body(
-        x: Reals, pitch: int, d: int, k: int, means: Reals, factors: Reals, out: Reals, count: int
+        x: Reals,
+        pitch: int,
+        d: int,
+        k: int,
+        means: Reals,
+        factors: Reals,
+        step: int,
+        out: Reals,
+        count: int,
     ) -> None:
         for c in range(k):
             mean = means + c * d
             for i in range(0, count, W):
                 total = zeros(x, 1, W)
                 for j in range(0, d, side):
-                    factor = factors + (c * d + j) * d
+                    factor = factors + (c * step + j * d)
                     centred = load(x + (j * pitch + i), side, W, pitch) - load(mean + j, side, 1, 1)
                     y = add_lower_matmul(
                         load_grid(factor + j, side, side, d), centred, zeros(x, side, W)

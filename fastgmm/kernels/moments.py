@@ -117,7 +117,7 @@ def scatter(real: np.dtype, side: int) -> Callable[..., None]:
     """The sums of r, r t and the lower triangle of r t t'.
 
     When at most `few` rows have r > 0, they alone are visited, through a copy in `spare`, which
-    has room for side + 1 + d features.
+    has room for side + 1 + d features. If `pooled`, all components add into one record.
     """
     L, triangle, square = cpu.lanes(real), side * (side + 1) // 2, side * side
     on_diagonal, below = _widths(side)
@@ -133,9 +133,12 @@ def scatter(real: np.dtype, side: int) -> Callable[..., None]:
         spare: Reals,
         index: Integers,
         few: int,
+        pooled: int,
         count: int,
     ) -> None:
+        start = totals
         for c in range(k):
+            totals = start if pooled else totals
             rows, shares, n, centre = x, r + c * pitch, count, centres + c * d
             active = 0
             for i in range(0, count, L):

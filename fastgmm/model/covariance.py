@@ -7,7 +7,8 @@ whitens: F cov F' = I. It is lower triangular, or the reciprocal standard deviat
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -99,9 +100,9 @@ class Covariance(ABC):
         logs = np.log(self.variances(factors))
         return logs.sum(axis=1) * (d / logs.shape[1])
 
-    def pool(self, scatter: Array) -> Array:
-        """The scatter of a mixture from that of its components, stacked."""
-        return scatter
+    def pool(self, scatters: Iterable[Array]) -> Array:
+        """The scatter of a mixture from those of its components, each as a mixture of one."""
+        return np.concatenate(list(scatters))
 
     def sharing(self, k: int) -> int:
         """How many components share one covariance."""
@@ -146,7 +147,10 @@ class Full(Covariance):
         return factors.reshape(covariances.shape)
 
     def precisions(self, factors: Array) -> Array:
-        return self.transpose(factors) @ factors
+        products = np.empty_like(factors)
+        for factor, product in zip(_stacked(factors), _stacked(products), strict=True):
+            np.matmul(factor.T, factor, out=product)  # one at a time, for Ctrl-C
+        return products
 
     def precision_diagonals(self, factors: Array) -> Array:
         return np.einsum("kij,kij->kj", _stacked(factors), _stacked(factors))
@@ -159,18 +163,17 @@ class Full(Covariance):
         return linalg.solve_triangular(factor, noise.T, lower=True).T
 
     def add_distances(self, tile: Tile, careful: bool) -> Binder:
-        bind = steps.triangular_distances(tile)
+        bind = steps.triangular_distances(tile, shared=self.sharing(tile.k) > 1)
         return lambda mixture: bind(mixture.means, mixture.factors)
 
     def add_moments(self, tile: Tile, careful: bool) -> Moments:
-        each = steps.scatter(tile, tile.r, tile.k)
-        return each._replace(second=lambda totals: self.pool(each.second(totals)))
+        return steps.scatter(tile, tile.r, tile.k)
 
 
 class Tied(Full):
     """Whitens each row once, and takes one scatter of all rows, about the mixture's mean.
 
-    Both lose digits when components lie very far apart; then it computes as `Full` does.
+    Both lose digits when components lie very far apart; then it centres on each as `Full` does.
     """
 
     name = "tied"
@@ -191,14 +194,14 @@ class Tied(Full):
     def per_scatter(self, values: Array) -> Array:
         return np.asarray(values.sum())
 
-    def pool(self, scatter: Array) -> Array:
-        return scatter.sum(axis=0)
+    def pool(self, scatters: Iterable[Array]) -> Array:
+        return reduce(np.add, scatters)
 
     def add_distances(self, tile: Tile, careful: bool) -> Binder:
         if careful:
             return super().add_distances(tile, careful)
         white = tile.lines(tile.d)
-        bind_whitening = steps.triangular_distances(tile, whiten_into=white)
+        bind_whitening = steps.triangular_distances(tile, shared=True, whiten_into=white)
         bind_distances = steps.diagonal_distances(tile, white, per_feature=False)
 
         def bind(mixture: Mixture) -> None:
@@ -209,12 +212,13 @@ class Tied(Full):
         return bind
 
     def add_moments(self, tile: Tile, careful: bool) -> Moments:
-        if careful:
-            return super().add_moments(tile, careful)
-        each, overall = steps.diagonal_moments(tile, squares=False), steps.scatter(tile, tile.w, 1)
-        return each._replace(
-            second=lambda totals: overall.second(totals)[0], origin=overall.centres
+        each = steps.diagonal_moments(tile, squares=False)
+        pooled = (
+            steps.scatter(tile, tile.r, tile.k, pooled=True)
+            if careful
+            else steps.scatter(tile, tile.w, 1)
         )
+        return each._replace(second=lambda totals: pooled.second(totals)[0], about=pooled.centres)
 
 
 class Diagonal(Covariance):

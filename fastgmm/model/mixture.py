@@ -71,7 +71,9 @@ class Mixture:
     def tolerates(self, offsets: Array, real: np.dtype) -> bool:
         """Whether sums in `real`, centred `offsets` (k, d) from the means, keep enough digits."""
         with np.errstate(over="ignore"):
-            squares = offsets**2
+            squares, k = offsets**2, len(self.weights)
+            if self.kind.sharing(k) > 1:  # a light component adds little error to a shared sum
+                squares *= np.clip(k * self.weights, 1e-4, 1)[:, None]
             near = squares <= _NEAR * self.kind.variances(self.covariances)
             return bool(
                 near.all() or (near | (squares * self._sharpness <= _MOST_GROWTH[real])).all()
@@ -94,6 +96,26 @@ class Mixture:
             if not shares_origin or self.tolerates(self.means - self.origin, real):
                 return real, False
         return FLOAT64, True
+
+    def rounded(self, dtype: np.dtype) -> tuple[Array, Array, Array, Array]:
+        """The weights, means, covariances and factors in `dtype`, or float64 if need be.
+
+        Covariances stay positive-definite: those that rounding could make singular are widened.
+        """
+        variances = self.kind.variances(self.covariances)
+        if not (variances.min() > 1e-24 and variances.max() < 1e37):
+            dtype = FLOAT64
+        covariances = self.covariances.astype(dtype)
+        if dtype == FLOAT32:
+            rounding = self.means.shape[1] * np.finfo(dtype).eps
+            thin = (variances * self._sharpness - 1).sum(axis=1) * rounding > 0.5
+            self.kind.variances(covariances)[thin] *= 1 + 2 * rounding
+        return (
+            self.weights.astype(dtype),
+            self.means.astype(dtype),
+            covariances,
+            self.factors.astype(dtype),
+        )
 
     def n_parameters(self) -> int:
         k, d = self.means.shape

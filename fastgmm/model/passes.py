@@ -72,7 +72,7 @@ class StatisticsPass(_Pass):
 
     def __init__(self, plan: Plan, kind: Covariance | None, hard: bool) -> None:
         super().__init__(plan, None if hard else _NEGLIGIBLE[plan.real])
-        self._kind, tile = kind, self._tile
+        self._kind, self._careful, tile = kind, plan.careful, self._tile
         self._moments = (
             kind.add_moments(tile, plan.careful) if kind else diagonal_moments(tile, False)
         )
@@ -81,8 +81,8 @@ class StatisticsPass(_Pass):
         """Forget all rows. `mixture` will share out the next, and sums will be about `centres`."""
         self.bind(mixture)
         self._moments.centres[...] = centres
-        if self._moments.origin is not None:
-            self._moments.origin[...] = mixture.origin
+        if self._moments.about is not None:
+            self._moments.about[...] = centres if self._careful else mixture.origin
 
     def add(self, block: Block, n_threads: int) -> None:
         self._tile.run(block, n_threads)
@@ -98,8 +98,8 @@ class StatisticsPass(_Pass):
         counts[counts <= TINY * counts.sum()] = 0
         offsets = moments.first(totals) / np.where(counts > 0, counts, np.inf)[:, None]
         means = moments.centres + offsets
-        if moments.origin is not None:
-            offsets += moments.centres.astype(FLOAT64) - moments.origin
+        if moments.about is not None:
+            offsets += moments.centres.astype(FLOAT64) - moments.about
         if kind:
             scatter = moments.second(totals)
             scatter -= kind.outer(counts, offsets)

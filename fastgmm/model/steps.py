@@ -17,14 +17,15 @@ Reader = Callable[[np.ndarray], np.ndarray]  # from the totals of a pass
 class Moments(NamedTuple):
     """Readers of the sums of r, r t and r t t' for t = x - centres[c]. The caller sets `centres`.
 
-    If there is an `origin`, which the caller sets too, the last sum is about that point instead.
+    If there is an `about`, which the caller sets too, the last sum is about that instead: the same
+    centres, or one origin.
     """
 
     centres: np.ndarray
     zeroth: Reader
     first: Reader
     second: Reader
-    origin: np.ndarray | None = None
+    about: np.ndarray | None = None
 
 
 def _binder(*operands: np.ndarray) -> Callable[..., None]:
@@ -35,12 +36,16 @@ def _binder(*operands: np.ndarray) -> Callable[..., None]:
     return bind
 
 
-def triangular_distances(tile: Tile, whiten_into: Relative | None = None) -> Callable[..., None]:
-    """Returns `bind(means, factors)`. With `whiten_into`, there is one of each."""
+def triangular_distances(
+    tile: Tile, shared: bool, whiten_into: Relative | None = None
+) -> Callable[..., None]:
+    """Returns `bind(means, factors)`. With `whiten_into`, there is one mean."""
     k, n, d = tile.k if whiten_into is None else 1, tile.n_features, tile.d
-    operands = tile.operand((k, n), k, d), tile.operand((k, n, n), k, d, d)
+    distinct, stride = (1, 0) if shared else (k, d * d)
+    operands = tile.operand((k, n), k, d), tile.operand((distinct, n, n), distinct, d, d)
+    arguments = tile.x, tile.pitch, d, k, *operands, stride, whiten_into or tile.r
     step = distances.triangular(tile.real, tile.side, whiten_into is None)
-    tile.add(step, tile.x, tile.pitch, d, k, *operands, whiten_into or tile.r, work=k * d * d // 2)
+    tile.add(step, *arguments, work=k * d * d // 2)
     return _binder(*operands)
 
 
@@ -63,12 +68,13 @@ def diagonal_moments(tile: Tile, squares: bool) -> Moments:
     return _moments(centres, layout, place)
 
 
-def scatter(tile: Tile, shares: Relative, k: int) -> Moments:
+def scatter(tile: Tile, shares: Relative, k: int, pooled: bool = False) -> Moments:
+    """If `pooled`, the readers give one sum over all components."""
     n, d, layout = tile.n_features, tile.d, moments.scatter_layout(tile.n_features)
-    totals, place = tile.program.totals(k * layout.size)
+    totals, place = tile.program.totals((1 if pooled else k) * layout.size)
     centres, spare = tile.operand((k, n), k, d), tile.lines(tile.side + 1 + d)
     sparse = tile.index, moments.few_rows(tile.real, n, tile.rows)
-    arguments = tile.x, shares, tile.pitch, d, k, centres, totals, spare, *sparse
+    arguments = tile.x, shares, tile.pitch, d, k, centres, totals, spare, *sparse, pooled
     tile.add(moments.scatter(tile.real, tile.side), *arguments, work=k * d * d // 2)
     return _moments(centres, layout, place)
 

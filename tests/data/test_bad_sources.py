@@ -171,3 +171,18 @@ def test_a_full_disk(tmp_path):
     assert f"temporary copy of {tmp_path}/rows.csv in {tmp_path}" in printed
     assert "temp_dir" in printed
     assert os.listdir(tmp_path) == ["rows.csv"]
+
+
+def test_one_column_never_stands_for_two(tmp_path):
+    (tmp_path / "1.csv").write_text("t,T\n1,2\n4,5\n")
+    (tmp_path / "2.csv").write_text("t\n1\n")
+    with pytest.raises(ValueError, match=r"2\.csv has no column 'T'"):
+        fit(tmp_path)
+
+
+def test_two_arrays_in_one_file(tmp_path):
+    with open(tmp_path / "rows.npy", "wb") as file:
+        np.save(file, X)
+        np.save(file, X)
+    with pytest.raises(ValueError, match="several arrays"):
+        fit(tmp_path / "rows.npy")

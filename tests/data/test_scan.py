@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -151,3 +152,35 @@ def test_npy_needs_no_extra(tmp_path):
         print("'files' extra" in str(error))
     """
     assert python(code, npy(X, tmp_path), csv_file(X, tmp_path)) == "4\nTrue\n"
+
+
+@pytest.mark.parametrize("source", ["npy", "memmap", "h5py"])
+def test_a_few_columns_of_many_need_little_memory(source, tmp_path, small_blocks):
+    rows = blobs(20_000, 500)[0]
+    data = scan(SOURCES[source](rows, tmp_path), columns=[3, 4])
+    want = GaussianMixture(2, batch_size="auto", random_state=0).fit(rows[:, 3:5])
+    tracemalloc.start()
+    got = GaussianMixture(2, batch_size="auto", random_state=0).fit(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_same_bits(got, want)
+    assert peak < rows.nbytes / 15
+
+
+def test_folders_and_globs_give_each_file_once(tmp_path):
+    (tmp_path / "_temporary").mkdir()
+    for name in "a.npy", "_b.npy", "_temporary/c.npy":
+        npy(X, tmp_path, name)
+    (tmp_path / "latest.npy").symlink_to("a.npy")
+    (tmp_path / "_SUCCESS").touch()
+    for pattern, files in ("*", 2), ("**/*.npy", 2), ("_temporary/*", 1):
+        assert scan(tmp_path / pattern).open().n_rows == files * len(X)
+    with pytest.warns(UserWarning, match="_b.npy is left out"):
+        assert scan(tmp_path).open().n_rows == len(X)
+
+
+def test_fit_predict_with_a_weight_column_and_an_empty_shard(tmp_path):
+    frame(X).assign(w=2).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame(columns=[*names(X), "w"]).to_parquet(tmp_path / "b.parquet")
+    labels = GaussianMixture(2).fit_predict(scan(tmp_path, ["x0", "w"]), sample_weight="w")
+    assert labels.shape == (len(X),)

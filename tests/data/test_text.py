@@ -45,7 +45,7 @@ NAMED = {
     ),
     "blank lines": "\n\n" + CLEAN.replace("\n", "\n\n"),
     "lines of spaces": CLEAN.replace("\n", "\n  \n"),
-    "empty rows": ",,\n" + CLEAN.replace("\n", "\r\n,,\r\n"),
+    "empty rows around": ",,\n" + CLEAN + ",,\r\n,,",
     "title": "Survey of 2026\n" + CLEAN,
     "title with a comma": "Survey, spring\n\n" + CLEAN,
     "padded title": "Survey,,\nSamples,3,\n,,\n" + CLEAN,
@@ -80,8 +80,11 @@ def test_without_names(read, variant):
 @pytest.mark.parametrize(
     ("text", "options", "rows", "names"),
     [
-        ("x\n1\n\n2.5\n", {}, [[1], [2.5]], ["x"]),
+        ("x\n1\n2.5\n\n", {}, [[1], [2.5]], ["x"]),
         ("My title\nbody mass\n1\n2\n", {}, [[1], [2]], ["body mass"]),
+        ("when,x\nJan 1 2026 12:00,1\nJan 2 2026 12:00,2\n", {"columns": [1]}, [[1], [2]], ["x"]),
+        ("x,y,ids\n1,2,1;2;3;4\n2,3,4;5;6;7\n", {"columns": [0]}, [[1], [2]], ["x"]),
+        ('x,n\n1,"Big" Joe\n2,b\n\n', {"columns": ["x"]}, [[1], [2]], ["x"]),
         ("Na,K\n1,2\n", {}, [[1, 2]], ["Na", "K"]),
         ("1,2\n3,4\n", {}, [[1, 2], [3, 4]], None),
         ("who,2019,2020\nA,1,2\n", {"columns": ["2020"]}, [[2]], ["2020"]),
@@ -127,6 +130,11 @@ def test_a_bad_cell_is_never_skipped(read, cell, row, column, header):
         ('x\n1\n""\n2\n', "line 3 .*empty"),
         (CLEAN.replace("\n", "\ncm,cm,kg\n", 1), "lines 1 and 2 both hold text"),
         ("0,1,2\n3,4,5\n", "may be a row or the numbers of the columns"),
+        ("0,1\n3,4\n", "may be a row or the numbers of the columns"),
+        ("body mass\n<0.5\n1.5\n", "line 2 .*'<0.5'"),
+        ("body mass\ntoo low\ntoo low\n1.5\n", "both hold text"),
+        ("a,b,c\n\n5%,1 000,$3\n\n1.5,2,3\n", "line 3 .*'5%'"),
+        ("\u22121.5,\u22122.5\n1.5,2.5\n", "line 1 .*not a number"),
         ("x\n1,5\n2,25\n", "decimal comma"),
         ("1,5\n2,05\n", "decimal comma"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "decimal comma"),
@@ -139,6 +147,18 @@ def test_faults_and_doubts(read, text, message):
     with pytest.raises(ValueError, match=message) as caught:
         read(text)
     assert "table.csv" in str(caught.value)
+
+
+@pytest.mark.parametrize("text", ["a,b\r\n1,1\r\n,\r\n2,2\r\n", "a\n1\n\n2"])
+def test_an_empty_row_among_the_rows_is_skipped_aloud(read, text):
+    with pytest.warns(UserWarning, match="table.csv, line 3: all cells are empty"):
+        assert [row[0] for row in read(text)[0]] == [1, 2]
+
+
+@pytest.mark.parametrize("text", ["at,x\n12:00,ERR\n12:01,2.5\n", "A,\nB,1.5\nC,2.5\n"])
+def test_a_first_row_without_numbers_is_no_header_or_title(read, text):
+    with pytest.raises(ValueError, match=r"\(row 0\)"):
+        read(text, columns=[1])
 
 
 def test_an_unclosed_quote_swallows_no_rows(read):

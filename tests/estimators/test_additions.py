@@ -5,9 +5,11 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn.mixture
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+import fastgmm
 from fastgmm import GaussianMixture
 from tests import reference
 from tests.helpers import (
@@ -110,6 +112,17 @@ def test_attributes_changed_in_place_are_used(cls):
     want = model.score_samples(X)
     model.means_ += 7
     assert_allclose(model.score_samples(X + 7), want)
+
+
+def test_an_edited_posterior_is_used():
+    X = blobs()[0]
+    models = [
+        module.BayesianGaussianMixture(n_components=3, random_state=0).fit(X)
+        for module in (fastgmm, sklearn.mixture)
+    ]
+    for model in models:
+        model.weight_concentration_ = np.array([1.0, 50, 2]), np.array([9.0, 1, 1])
+    assert_allclose(*(model.score_samples(X) for model in models))
 
 
 @each_estimator

@@ -77,6 +77,10 @@ def test_nan_counts_in_a_row_of_weight_zero():
 def test_values_whose_squares_overflow():
     with pytest.raises(ValueError, match=r"row 17, column 1: 1e\+200 is too large"):
         GaussianMixture().fit(with_cell(1e200))
+    with pytest.raises(ValueError, match="squares overflow"):
+        GaussianMixture().fit(X * 1e110, sample_weight=1e100)
+    with pytest.raises(ValueError, match="too small"):
+        GaussianMixture().fit(X * 1e-170)
 
 
 @each_estimator
@@ -146,6 +150,7 @@ def test_warm_start_refuses_another_shape(change):
         (([1.0], [[0.0, 0.0]], np.eye(2)), r"shape of \(1, 2, 2\)"),
         (([1.0], [[0.0, 0.0]], [[[1, 2], [2, 1]]]), "positive-definite"),
         (([1.0], [[0.0, 0.0]], [[[1, 0.5], [0, 1]]]), "symmetric"),
+        (([1.0], [[0, 0, 0]], [[[1e9, 0, 0], [0, 1, 0.9], [0, -0.9, 1]]]), "symmetric"),
         (([1.0], [[0.0, 0.0]], [0.0], "spherical"), "should be positive"),
         (([1.0], [[0.0, 0.0]], [1.0], "round"), "'covariance_type' parameter"),
     ],

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -92,6 +93,8 @@ def test_collinear_columns(cls, kind, dtype, scale):
     exact = cls(2, covariance_type=kind, random_state=0).fit(X.astype(float))
     assert_allclose(model.score(X), exact.score(X.astype(float)), atol=0.05)
     assert np.isfinite(model.sample(10)[0]).all()
+    assert model.covariances_.dtype == dtype
+    assert np.isfinite(GaussianMixture.from_parameters(*parameters_of(model), kind).score(X))
 
 
 @each_estimator
@@ -137,6 +140,25 @@ def test_fitting_with_a_far_outlier(cls, kind, dtype, far, k):
     X = np.vstack([groups()[0], [[far, -far]]]).astype(dtype)
     model = cls(k, covariance_type=kind, random_state=0).fit(X)
     assert all(np.isfinite(part).all() for part in (*parameters_of(model), model.score_samples(X)))
+
+
+@pytest.mark.parametrize("fill", [1e20, 9.97e36])
+def test_a_float32_fill_value_gets_its_own_component(fill):
+    X, labels = blobs(k=5, spread=15)
+    X = np.vstack([X, np.full((1, 3), fill)]).astype(np.float32)
+    assert same_partition(GaussianMixture(6, random_state=0).fit_predict(X), np.append(labels, 5))
+
+
+@pytest.mark.parametrize("method", ["kmeans", "random"])
+def test_a_tied_model_never_holds_a_matrix_for_each_component(method):
+    X = np.random.default_rng(0).normal(size=(400, 200))
+    X[0] = 1e9
+    model = GaussianMixture(100, covariance_type="tied", init_params=method, max_iter=1).fit(X)
+    tracemalloc.start()
+    model.fit(X).score(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * 200 * 200 * 8 / 2
 
 
 @each_kind

@@ -106,3 +106,13 @@ def test_another_file_is_not_overwritten(tmp_path):
         with pytest.raises(ValueError, match="not a fastgmm checkpoint"):
             GaussianMixture(checkpoint=path).fit(X)
         assert path.read_bytes() == content
+
+
+def test_settings_are_compared_by_value(tmp_path):
+    def fit(seed, tol):
+        random = np.random.RandomState(seed)
+        return GaussianMixture(3, tol=tol, random_state=random, checkpoint=tmp_path / "fit").fit(X)
+
+    assert_same_bits(fit(1, 1), fit(1, 1.0))
+    with pytest.raises(ValueError, match=r"other settings \(random_state\)"):
+        fit(2, 1)

@@ -90,3 +90,13 @@ def test_a_pass_visits_each_row_once_with_its_weight(n, seed):
     blocks = list(shuffle.blocks(shuffle.n_blocks, 2 * shuffle.n_blocks))
     assert all((block.X[:, 0] == block.weights).all() for block in blocks)
     assert_array_equal(np.sort(np.concatenate([block.weights for block in blocks])), ids)
+
+
+@pytest.mark.parametrize(("count", "value"), [(200, 1), (20, 9999)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_far_rows_at_the_end_are_never_left_out(count, value, seed):
+    rows = blobs(2_000_000, 8, 1)[0]
+    rows[:, 0] = 0
+    rows[-count:, 0] = value
+    model = GaussianMixture(batch_size="auto", max_iter=1, random_state=seed).fit(rows)
+    assert_allclose(model.covariances_[0, 0, 0], rows[:, 0].var() + 1e-6, rtol=1e-4)

@@ -131,3 +131,8 @@ def test_a_bad_chunk_changes_nothing(n):
         with pytest.raises(ValueError, match=message):
             model.partial_fit(bad)
     assert_same_bits(model.partial_fit(X), twin.partial_fit(X))
+
+
+def test_half_life_applies_within_a_long_chunk():
+    X = np.random.default_rng(0).normal(size=(60_000, 1)) + np.repeat([[0], [3]], 30_000, axis=0)
+    assert_allclose(GaussianMixture(half_life=2000).partial_fit(X).means_, 3, atol=0.05)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class Part(ABC):
     n_rows: int | None = None  # None if only reading it can tell
     seekable = False  # whether `take` works, and quickly
     parsed = False  # whether reading it is so slow that a fit should do it once
+    columnar = False  # whether columns that are not wanted cost nothing
     any_thread = True  # whether another thread than the caller's may read it
 
     @abstractmethod
@@ -66,19 +68,20 @@ def select(X: Array, columns: Sequence[int]) -> Array:
     return X[:, first : first + count] if neighbours else X.take(columns, axis=1)
 
 
-def find_column(name: str, names: Sequence[str], label: str) -> int:
-    """The position of a name, in another letter case if need be."""
-    found = [j for j, other in enumerate(names) if other == name]
-    found = found or [j for j, other in enumerate(names) if other.casefold() == name.casefold()]
-    if len(found) > 1:
-        raise ValueError(f"{label} has {len(found)} columns named {name!r}.")
-    if not found:
-        shown = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-        raise ValueError(f"{label} has no column {name!r}. Its columns are {shown}.")
-    return found[0]
-
-
 def find_columns(wanted: Sequence[str], names: Sequence[str], label: str) -> list[int]:
-    places = {name: j for j, name in enumerate(names)}
-    exact = places if len(places) == len(names) else {}
-    return [exact[name] if name in exact else find_column(name, names, label) for name in wanted]
+    """The position of each name: in another letter case if need be, and if that is free."""
+    exact, folded, taken = defaultdict(list), defaultdict(list), set(wanted)
+    for j, name in enumerate(names):
+        exact[name].append(j)
+        if name not in taken:
+            folded[name.casefold()].append(j)
+    positions = []
+    for name in wanted:
+        found = exact.get(name) or folded.pop(name.casefold(), [])
+        if len(found) > 1:
+            raise ValueError(f"{label} has {len(found)} columns named {name!r}.")
+        if not found:
+            shown = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+            raise ValueError(f"{label} has no column {name!r}. Its columns are {shown}.")
+        positions += found
+    return positions

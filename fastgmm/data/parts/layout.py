@@ -41,7 +41,7 @@ def detect(text: Sequence[str], header: int | None, wanted: Sequence[str], label
     """`header` is the line of the names if the user gave it; `wanted` are names known to exist."""
     skipped = max(0, (header or 0) - 1)
     options = {separator: _split(text, separator, skipped) for separator in _SEPARATORS}
-    separator = max(options, key=lambda separator: _merit(options[separator], separator))
+    separator = max(options, key=lambda separator: _merit(options[separator], separator, wanted))
     lines = options[separator]
     if not lines:
         raise ValueError(f"{label} is empty{f' from line {header} on' if header else ''}.")
@@ -94,8 +94,12 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    """Whether the cell is a number, or what programs write for a missing one."""
-    return _is_number(cell) or _MISSING.fullmatch(cell) is not None
+    """Whether the cell is a number, looks like one ("<0.5", "5%"), or stands for a missing one."""
+    return _is_number(cell) or _is_figure(cell) or _MISSING.fullmatch(cell) is not None
+
+
+def _is_figure(cell: str) -> bool:
+    return any(map(str.isdigit, cell)) and not any(map(str.isalpha, cell))
 
 
 def _usual_width(lines: list[_Line]) -> int:
@@ -106,12 +110,15 @@ def _usual_width(lines: list[_Line]) -> int:
     return max(votes, key=lambda width: (votes[width], width))
 
 
-def _merit(lines: list[_Line], separator: str) -> tuple[bool, int, bool]:
+def _merit(lines: list[_Line], separator: str, wanted: Sequence[str]) -> tuple[int, ...]:
     """How well a separator turns the lines into a table of numbers."""
     width = _usual_width(lines) if lines else 0
-    cells = [cell for line in lines if len(line.cells) == width for cell in line.cells]
-    numbers = sum(_NUMERALS.fullmatch(cell) is not None for cell in cells)
-    return width > 1 and numbers > 0, numbers, width > 1 and separator != " "
+    table = [line.cells for line in lines if len(line.cells) == width]
+    numbers = [sum(_NUMERALS.fullmatch(cell) is not None for cell in cells) for cells in table]
+    splits, solid = width > 1 and any(numbers), width > 1 and separator != " "
+    named = bool(wanted) and any(set(wanted) <= set(cells) for cells in table)
+    headed = splits and not any(map(_NUMERALS.match, table[0]))
+    return named, splits, splits and solid, headed, sum(numbers), solid
 
 
 def _find_header(
@@ -131,7 +138,7 @@ def _find_header(
         # "Na" is sodium when other names stand beside it.
         return (
             all(named)
-            and not any(_is_number(line.cells[j]) for j in numeric)
+            and not any(_is_number(cell) or _is_figure(cell) for cell in line.cells)
             and (not numeric or values(line) < len(numeric))
         )
 
@@ -148,7 +155,7 @@ def _find_header(
     if headers:
         at = headers[-1] if numeric else headers[0]
         above = lines[at - 1]
-        may_be_title = width <= 2 and " " in "".join(above.cells)
+        may_be_title = width <= 2 and " " in "".join(above.cells) and len(headers) == 2
         if at - 1 in headers and above.end == lines[at].start and not may_be_title:
             raise ValueError(
                 f"{label}: lines {above.start + 1} and {lines[at].start + 1} both hold text, so "
@@ -158,13 +165,16 @@ def _find_header(
     if first < len(lines) and _counts_columns(lines[first], lines[first + 1 :], label):
         return lines[first], lines[first + 1 :]
     titles = 0
-    while titles < min(first, len(lines) - 1) and _is_title(lines[titles]):
+    while titles < min(first, len(lines) - 1) and _is_title(lines[titles], width, numeric):
         titles += 1
     return None, lines[titles:]
 
 
-def _is_title(line: _Line) -> bool:
-    return sum(map(bool, line.cells)) == 1 and not any(map(_is_value, line.cells))
+def _is_title(line: _Line, width: int, numeric: list[int]) -> bool:
+    """One cell of text, unless it stands in a column of text: that is a row with no numbers."""
+    filled = [j for j, cell in enumerate(line.cells) if cell]
+    in_place = len(line.cells) == width and filled[0] not in numeric
+    return len(filled) == 1 and not in_place and not _is_value(line.cells[filled[0]])
 
 
 def _counts_columns(line: _Line, rest: list[_Line], label: str) -> bool:
@@ -175,7 +185,7 @@ def _counts_columns(line: _Line, rest: list[_Line], label: str) -> bool:
     whole = all(cell.lstrip("-").isdecimal() for other in rest for cell in other.cells)
     if not line.cells[0] or (len(cells) > 1 and not whole):
         return True
-    if len(cells) > 2 or not whole:
+    if len(cells) > 1 or not whole:
         raise ValueError(
             f"{label}, line {line.start + 1} counts up from 0, so it may be a row or the numbers "
             f"of the columns. {HEADER_HINT}"

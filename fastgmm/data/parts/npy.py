@@ -45,6 +45,10 @@ class Npy(File):
             raise ValueError(
                 f"{self.label} must hold rows and columns, but has shape {mapped.shape}."
             )
+        if self._offset + mapped.nbytes < self.path.stat().st_size:
+            raise ValueError(
+                f"{self.label} has more data than its header says. Were several arrays saved in it?"
+            )
         self.names = list(fields) if fields else None
         self.n_rows = self._length = len(mapped)
         self.n_columns = len(fields) if fields else mapped.shape[1] if mapped.ndim == 2 else 1
@@ -60,7 +64,6 @@ class Npy(File):
         return np.result_type(*set(dtypes))
 
     def chunks(self, columns: Sequence[int], size: int) -> Iterator[Array]:
-        size = max(1, min(size, 4 * size * len(columns) // self.n_columns))  # a few of many columns
         for start in range(0, self._length, size):
             stop = min(start + size, self._length)
             yield self.take(columns, np.array([start]), np.array([stop]))

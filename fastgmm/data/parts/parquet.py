@@ -18,6 +18,8 @@ _BUFFER_BYTES = 1 << 16  # for each column; without one, pyarrow holds a whole r
 
 
 class Parquet(File):
+    columnar = True
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._open() as file:
@@ -43,6 +45,8 @@ class Parquet(File):
         return np.result_type(*dtypes)
 
     def chunks(self, columns: Sequence[int], size: int) -> Iterator[Array]:
+        if not self.n_rows:  # such a file may have no types either
+            return
         names, dtype = [self._fields[c].name for c in columns], working_dtype(self.dtype(columns))
         with self._open() as file:
             for batch in file.iter_batches(size, columns=list(dict.fromkeys(names))):

@@ -8,6 +8,7 @@ import io
 import math
 import re
 import reprlib
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -43,23 +44,27 @@ class Text(File):
             )
         self._newline = b"\n" if b"\n" in head else b"\r"
         self._layout = detect(list(_decode(head)), header, wanted, self.label)
+        self._blank = b" \r\n" + self._layout.separator.encode()  # what an empty row is made of
         self._skip_bytes = sum(map(len, lines[: self._layout.skip]))
         self._task_bytes = max(_TASK_BYTES, 8 * max(map(len, lines)))
         self.names, self.n_columns = self._layout.names, len(self._layout.cells)
 
     def chunks(self, columns: Sequence[int], size: int) -> Iterator[Array]:
-        line, row = self._layout.skip, 0
+        line, row, warned = self._layout.skip, 0, False
+        separator = re.escape(self._layout.separator.encode())
         for piece in self._pieces():
             X = self._parse(piece, columns, self._task_bytes)
             if X is None:  # spreadsheets write an empty row as separators alone
-                separator = re.escape(self._layout.separator.encode())
                 cleaned = re.sub(rb"(?<![^\r\n])[ \t%s]+(?![^\r\n])" % separator, b"", piece)
                 X = self._parse(cleaned + b"\n", columns, len(piece) + 1)
             # bytes.count is slower, and holds the GIL.
             n_lines = int(np.count_nonzero(np.frombuffer(piece, np.uint8) == self._newline[0]))
+            has_gaps = X is not None and len(X) < n_lines + (piece[-1:] != self._newline)
             # A quote that is never closed would swallow the rows after it.
-            if X is None or (len(X) < n_lines and b'"' in piece):
+            if X is None or (has_gaps and b'"' in piece):
                 self._check_cells(piece, columns, line, row)
+            if has_gaps and not warned:
+                warned = self._warn_of_empty_row(piece, line)
             if X is None:
                 raise ValueError(f"{self.label} cannot be read as numbers after line {line}.")
             line, row = line + n_lines, row + len(X)
@@ -102,7 +107,7 @@ class Text(File):
             yield rest
 
     def _last_row_end(self, data: Bytes) -> int:
-        """After the last line break that is not inside quotes.
+        """After the last line break that is not inside quotes, and before any empty lines.
 
         A quote with no partner nearby is taken for part of a cell, as in 5" nails.
         """
@@ -111,7 +116,10 @@ class Text(File):
         while quotes % 2 and end and last - end < _TASK_BYTES:
             start = data.rfind(self._newline, 0, end - 1) + 1
             quotes, end = quotes - data.count(b'"', start, end), start
-        return end if end and quotes % 2 == 0 else last
+        end = end if end and quotes % 2 == 0 else last
+        tail = data[max(0, end - _TASK_BYTES) : end]
+        filled = len(tail.rstrip(self._blank))
+        return data.find(self._newline, end - len(tail) + filled) + 1 if filled else end
 
     def _parse(self, piece: Bytes, columns: Sequence[int], task_bytes: int) -> Array | None:
         """The rows, or None if anything is wrong with them."""
@@ -139,11 +147,25 @@ class Text(File):
         X = to_array([table[cell] for cell in cells], FLOAT64)
         return X if np.isfinite(X).all() else None
 
+    def _warn_of_empty_row(self, piece: Bytes, line: int) -> bool:
+        """A line of empty cells among the rows may be a gap, or a row of missing values."""
+        separator = re.escape(self._layout.separator.encode())
+        cells = rb"(?: *%s){%d}" % (separator, self._layout.width - 1)
+        found = re.search(rb"(?m)^%s *\r?\n" % cells, piece.rstrip(self._blank))
+        if found:
+            line += piece.count(self._newline, 0, found.start())
+            warnings.warn(
+                f"{self.label}, line {line + 1}: all cells are empty. Such lines are skipped, and "
+                "have no place among the results for each row.",
+                stacklevel=2,
+            )
+        return found is not None
+
     def _check_cells(self, piece: Bytes, columns: Sequence[int], line: int, row: int) -> None:
         """Raise an error for the first bad line or cell, if there is one."""
         layout = self._layout
-        reader = slow_csv.reader(_decode(piece), delimiter=layout.separator, strict=True)
-        first = line
+        text, first = list(_decode(piece)), line
+        reader = slow_csv.reader(text, delimiter=layout.separator)
 
         def refuse(problem: str) -> NoReturn:
             self.check_unchanged()
@@ -152,6 +174,8 @@ class Text(File):
 
         try:
             for cells in reader:
+                if len(lines := text[line - first : reader.line_num]) > 1:
+                    next(slow_csv.reader(lines, delimiter=layout.separator, strict=True))
                 if cells == [""] or any(cell.strip() for cell in cells):
                     if len(cells) != layout.width:
                         refuse(self._misfit(len(cells)))
