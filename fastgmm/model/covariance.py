@@ -160,7 +160,7 @@ class Full(Covariance):
 
     def colour(self, noise: Array, factors: Array, component: int) -> Array:
         factor = _stacked(factors)[component % len(_stacked(factors))]
-        return linalg.solve_triangular(factor, noise.T, lower=True).T
+        return linalg.solve_triangular(factor, noise.T, lower=True, check_finite=False).T
 
     def add_distances(self, tile: Tile, careful: bool) -> Binder:
         bind = steps.triangular_distances(tile, shared=self.sharing(tile.k) > 1)

@@ -18,6 +18,7 @@ _NEAR = 4.0**2  # this close to its centre, in standard deviations, a sum is as 
 # What float32 lanes can serve to about 1e-4: a variance over the variance that remains when the
 # other features are known, the same for a squared mean, and the range of the variances.
 _FLOAT32_CONDITION, _FLOAT32_OFFSET, _FLOAT32_RANGE = 1e4, 1e7, 1e20
+_SAMPLE_NUMBERS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +124,21 @@ class Mixture:
 
     def sample(self, n: int, random: np.random.RandomState) -> tuple[Array, Array]:
         """`n` independent rows, and the component of each."""
-        labels = random.choice(len(self.weights), n, p=self.weights / self.weights.sum())
-        X = random.standard_normal((n, self.means.shape[1]))
-        ends = np.bincount(labels).cumsum()
-        for component, members in enumerate(np.split(labels.argsort(kind="stable"), ends[:-1])):
-            noise = self.kind.colour(X[members], self.factors, component)
-            X[members] = self.means[component] + noise
+        k, d = self.means.shape
+        generator = np.random.default_rng(random.randint(2**31, size=4))  # its normals are faster
+        X, labels, shares = (
+            np.empty((n, d)),
+            np.empty(n, np.int64),
+            self.weights / self.weights.sum(),
+        )
+        size = max(_SAMPLE_NUMBERS // d, 256 * k)  # rows that are shuffled while in cache
+        for start in range(0, n, size):
+            counts = generator.multinomial(min(size, n - start), shares)
+            grouped, ends = generator.standard_normal((counts.sum(), d)), counts.cumsum()
+            for c in counts.nonzero()[0]:
+                rows = grouped[ends[c] - counts[c] : ends[c]]
+                np.add(self.kind.colour(rows, self.factors, c), self.means[c], out=rows)
+            order, place = generator.permutation(len(grouped)), slice(start, start + size)
+            grouped.take(order, axis=0, out=X[place], mode="clip")
+            labels[place] = np.arange(k).repeat(counts)[order]
         return X, labels
