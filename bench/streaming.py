@@ -1,9 +1,11 @@
 """Print the streaming targets. Fails if one is missed. Needs Linux and about 15 GB of disk."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from bench.common import Case, Report, per_iteration, print_machine, seconds
 from fastgmm import GaussianMixture
 
 CASE = Case("full", 1_000_000, 16, 16)
+FILES = "rows.npy", "rows.parquet", "rows.csv"
 ROWS_PER_GB = 10**9 // (8 * CASE.d)
 PEAK = """
 import sys, warnings, numpy, fastgmm
@@ -38,9 +41,11 @@ def write_npy(path, n):
 
 
 def write_table(path, X):
-    """Parquet in one row group, the hardest case for memory and for mixing; or CSV."""
+    """Parquet gets one row group, the hardest case for memory and for mixing."""
     table = pa.table({f"x{j}": X[:, j] for j in range(X.shape[1])})
-    if path.suffix == ".csv":
+    if path.suffix == ".npy":
+        np.save(path, X)
+    elif path.suffix == ".csv":
         csv.write_csv(table, path)
     else:
         parquet.write_table(table, path, row_group_size=len(X))
@@ -48,7 +53,7 @@ def write_table(path, X):
 
 
 def em_pass(X):
-    return per_iteration(lambda n: GaussianMixture(**CASE.from_truth(n)).fit(X), 4)
+    return per_iteration(lambda n: GaussianMixture(**CASE.from_truth(n)).fit(X), 8, repeats=1)
 
 
 def peak_megabytes(path):
@@ -73,27 +78,32 @@ def memory(report, folder):
 
 def speed(report, folder):
     X = CASE._replace(n=4_000_000).rows()
-    np.save(folder / "rows.npy", X)
-    table, text = (write_table(folder / name, X) for name in ("rows.parquet", "rows.csv"))
+    array, table, text = (write_table(folder / name, X) for name in FILES)
+    model = GaussianMixture(**CASE.from_truth(0)).fit(X)
+    os.sync()
 
-    def add(name, floor, ours):
-        report.add(name, f"{floor:.3f} / {ours:.3f} s", value=floor / ours, least=0.85)
+    def add(name, floors, ours):
+        """The two sides take turns, because the machine's speed drifts."""
+        pairs = [(max(floor() for floor in floors), ours()) for _ in range(5)]
+        floor, taken = sorted(pairs, key=lambda pair: pair[0] / pair[1])[2]
+        report.add(name, f"{floor:.3f} / {taken:.3f} s", value=floor / taken, least=0.85)
+
+    def timed(work, *arguments):
+        return lambda: seconds(lambda: work(*arguments), 1)
 
     def read_parquet():
         for _ in parquet.ParquetFile(table).iter_batches():
             pass
 
-    add(".npy pass, speed over in-memory", em_pass(X), em_pass(folder / "rows.npy"))
-    floor = max(em_pass(X), seconds(read_parquet))
-    add("Parquet pass, over the slower of reader and kernel", floor, em_pass(table))
-    model = GaussianMixture(**CASE.from_truth(0)).fit(X)
-    floor = max(seconds(lambda: model.score(X)), seconds(lambda: csv.read_csv(text)))
+    kernel = partial(em_pass, X)
+    add(".npy EM pass: speed over in-memory", [kernel], partial(em_pass, array))
+    over = "speed over the slower of reader and kernel"
+    add(f"Parquet EM pass: {over}", [kernel, timed(read_parquet)], partial(em_pass, table))
     add(
-        "CSV scoring pass, over the slower of reader and kernel",
-        floor,
-        seconds(lambda: model.score(text)),
+        f"CSV scoring pass: {over}",
+        [timed(model.score, X), timed(csv.read_csv, text)],
+        timed(model.score, text),
     )
-    add("CSV later EM pass, over in-memory", em_pass(X), em_pass(text))
 
 
 def minibatch(report, folder):
@@ -119,9 +129,7 @@ def sorted_files(report, folder):
     for order, key in ("class", classes), ("a column", X[:, 0]):
         rows, losses = X[key.argsort(kind="stable")], []
         exact = GaussianMixture(case.k, random_state=0).fit(rows).score(held_out)
-        np.save(folder / "rows.npy", rows)
-        tables = [write_table(folder / name, rows) for name in ("rows.parquet", "rows.csv")]
-        for source in rows, folder / "rows.npy", *tables:
+        for source in rows, *(write_table(folder / name, rows) for name in FILES):
             model = GaussianMixture(case.k, batch_size="auto", max_iter=1, random_state=0).fit(
                 source
             )

@@ -3,6 +3,7 @@
 import pytest
 
 from bench.common import DTYPES, TARGETS, Case
+from bench.streaming import write_table
 from fastgmm import BayesianGaussianMixture, GaussianMixture
 
 FITS = [Case("full", 150, 4, 3), Case("full", 20_000, 8, 10), Case("diag", 500_000, 3, 8)]
@@ -29,3 +30,16 @@ def test_row_results(benchmark, method, n):
     X = case.rows()
     model = GaussianMixture(**case.from_truth(1)).fit(X)
     assert len(benchmark(getattr(model, method), X[:n])) == n
+
+
+@pytest.mark.parametrize("batch_size", [None, "auto"])
+@pytest.mark.parametrize("name", ["rows.npy", "rows.parquet", "rows.csv"])
+def test_fit_a_file(benchmark, name, batch_size, tmp_path):
+    case = Case("full", 300_000, 16, 16)
+    model = GaussianMixture(**case.from_truth(3), batch_size=batch_size, random_state=0)
+    assert benchmark(model.fit, write_table(tmp_path / name, case.rows())).n_iter_ == 3
+
+
+def test_partial_fit(benchmark):
+    X = Case("full", 5000, 8, 8).rows()
+    assert benchmark(GaussianMixture(8, random_state=0).fit(X).partial_fit, X).n_iter_ == 1

@@ -1,0 +1,135 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.exceptions import NotFittedError
+
+from fastgmm import BayesianGaussianMixture, GaussianMixture, load
+from tests import reference
+from tests.helpers import assert_same_bits, blobs, each_dtype, each_estimator, each_kind
+
+X = blobs(2000, spread=2)[0]
+SAVED = Path(__file__).parent.parent / "saved"
+
+
+def copy_of(model, folder):
+    model.save(folder / "model")
+    return load(folder / "model")
+
+
+def public(model):
+    return {name: value for name, value in vars(model).items() if not name.startswith("_")}
+
+
+@each_estimator
+@each_kind
+@each_dtype
+@pytest.mark.parametrize("first", [40, 1000])
+def test_a_loaded_model_scores_and_learns_as_the_original(cls, kind, dtype, first, tmp_path):
+    rows = pd.DataFrame(X.astype(dtype), columns=["é", "b\0", "'; c"])
+    model = cls(3, covariance_type=kind, half_life=500, random_state=0)
+    model.partial_fit(rows[:first]).partial_fit(rows[-9:])
+    twin = copy_of(model, tmp_path)
+    assert type(twin) is cls
+    assert_equal(public(twin), public(model))
+    assert_array_equal(twin.score_samples(rows), model.score_samples(rows), strict=True)
+    assert_same_bits(twin.partial_fit(rows), model.partial_fit(rows))
+
+
+def test_parameters_of_every_type(tmp_path):
+    options = {"means_init": X[:2].tolist(), "tol": np.inf, "max_iter": np.int64(3)}
+    model = GaussianMixture(
+        2, random_state=np.random.RandomState(5), checkpoint=tmp_path / "c", **options
+    ).fit(X)
+    twin = copy_of(model, tmp_path)
+    assert_equal({name: getattr(twin, name) for name in options}, options)
+    assert twin.checkpoint == str(tmp_path / "c")
+    assert_array_equal(twin.sample(5)[0], model.sample(5)[0])
+
+
+def test_given_and_edited_models(tmp_path):
+    given = GaussianMixture.from_parameters([0, 1], X[:2], [1.0, 2.0], "spherical")
+    edited = GaussianMixture(3).fit(X)
+    edited.means_ += 1
+    for model in given, edited:
+        assert_array_equal(copy_of(model, tmp_path).score_samples(X), model.score_samples(X))
+
+
+def test_a_fit_saves_no_rows(tmp_path):
+    for model in GaussianMixture(3).fit(X), GaussianMixture(3).partial_fit(X):
+        model.save(tmp_path / "model.npz")
+        with np.load(tmp_path / "model.npz", allow_pickle=False) as file:
+            assert max(array.size for array in file.values()) <= 27
+
+
+@pytest.mark.parametrize(
+    ("name", "cls"), [("gaussian", GaussianMixture), ("bayesian", BayesianGaussianMixture)]
+)
+def test_version_1_files(name, cls):
+    """Never write these files again: they stand for the ones that users hold."""
+    model, want = load(SAVED / f"{name}-v1.npz"), json.loads((SAVED / "v1.json").read_text())[name]
+    rows = pd.DataFrame(want["rows"], columns=["a", "b"])
+    assert type(model) is cls
+    assert model.half_life == 1000
+    assert_allclose(model.score_samples(rows), want["scores"], rtol=1e-12)
+    assert_allclose(model.partial_fit(rows).means_, want["means_after_partial_fit"], rtol=1e-10)
+
+
+def test_the_documented_arrays_are_enough_to_score(tmp_path):
+    model = GaussianMixture(3).fit(X)
+    model.save(tmp_path / "model.npz")
+    with np.load(tmp_path / "model.npz") as file:
+        parts = [
+            file[f"fit.run.mixture.{part}"] for part in ("weights", "means", "covariances", "kind")
+        ]
+    assert_allclose(reference.e_step(X, *parts[:3], parts[3].item())[0], model.score_samples(X))
+
+
+def test_damage_is_noticed_or_harmless(tmp_path):
+    model, path = BayesianGaussianMixture(2).fit(X), tmp_path / "model.npz"
+    model.save(path)
+    whole, refused = path.read_bytes(), 0
+    cuts = [whole[:size] for size in (0, 3, 500, len(whole) - 1)]
+    flips = [
+        whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :] for at in range(0, len(whole), 53)
+    ]
+    for content in cuts + flips:
+        path.write_bytes(content)
+        try:
+            twin = load(path)
+        except ValueError as error:
+            assert "model.npz is damaged" in str(error)
+            refused += 1
+        else:
+            assert_equal(public(twin), public(model))
+    assert refused > len(flips) / 2
+
+
+def test_a_newer_or_foreign_file(tmp_path):
+    path = tmp_path / "model.npz"
+    np.savez(path, header=json.dumps({"format": "fastgmm model", "version": 2}))
+    with pytest.raises(ValueError, match=r"model\.npz has format version 2.*Upgrade"):
+        load(path)
+    np.savez(path, header=np.array([print], object))
+    with pytest.raises(ValueError, match=r"model\.npz is damaged, or is not a fastgmm model"):
+        load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path, model = tmp_path / "model.npz", GaussianMixture(2).fit(X)
+    path.write_text("old")
+    with pytest.raises(NotFittedError):
+        GaussianMixture().save(path)
+
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*model\.npz"):
+        model.save(path)
+    assert path.read_text() == "old"
+    assert os.listdir(tmp_path) == ["model.npz"]
