@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Array = np.ndarray
 Binder = Callable[["Mixture"], None]  # copies a mixture to where the kernels read it
 
+_SERIAL_BLAS = 48  # on larger matrices BLAS starts threads, whose spinning slows the next passes
 _JITTERS = 10.0 ** np.arange(-13, 1)
 
 
@@ -147,10 +148,9 @@ class Full(Covariance):
         return factors.reshape(covariances.shape)
 
     def precisions(self, factors: Array) -> Array:
-        products = np.empty_like(factors)
-        for factor, product in zip(_stacked(factors), _stacked(products), strict=True):
-            np.matmul(factor.T, factor, out=product)  # one at a time, for Ctrl-C
-        return products
+        if factors.shape[-1] <= _SERIAL_BLAS:
+            return self.transpose(factors) @ factors
+        return steps.gram_matrices(_stacked(factors)).reshape(factors.shape)
 
     def precision_diagonals(self, factors: Array) -> Array:
         return np.einsum("kij,kij->kj", _stacked(factors), _stacked(factors))

@@ -135,7 +135,7 @@ class Mixture:
         for start in range(0, n, size):
             counts = generator.multinomial(min(size, n - start), shares)
             grouped, ends = generator.standard_normal((counts.sum(), d)), counts.cumsum()
-            for c in counts.nonzero()[0]:
+            for c in np.flatnonzero(counts).tolist():
                 rows = grouped[ends[c] - counts[c] : ends[c]]
                 np.add(self.kind.colour(rows, self.factors, c), self.means[c], out=rows)
             order, place = generator.permutation(len(grouped)), slice(start, start + size)

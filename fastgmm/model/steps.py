@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgmm.kernels import distances, moments
 from fastgmm.kernels.driver import Relative
-from fastgmm.model.tile import Tile
+from fastgmm.model.tile import FLOAT64, Block, Tile
 
 Reader = Callable[[np.ndarray], np.ndarray]  # from the totals of a pass
 
@@ -77,6 +77,17 @@ def scatter(tile: Tile, shares: Relative, k: int, pooled: bool = False) -> Momen
     arguments = tile.x, shares, tile.pitch, d, k, centres, totals, spare, *sparse, pooled
     tile.add(moments.scatter(tile.real, tile.side), *arguments, work=k * d * d // 2)
     return _moments(centres, layout, place)
+
+
+def gram_matrices(matrices: np.ndarray) -> np.ndarray:
+    """A' A for each A in (k, d, d): the scatter of its rows about zero."""
+    tile, products = Tile(FLOAT64, matrices.shape[-1], 1), np.empty(matrices.shape)
+    sums = scatter(tile, tile.w, 1)
+    for matrix, product in zip(matrices, products, strict=True):
+        tile.program.reset()
+        tile.run(Block(np.ascontiguousarray(matrix)), 1)
+        product[:] = sums.second(tile.program.sum())[0]
+    return products
 
 
 def _moments(centres: np.ndarray, layout: moments.Layout, place: slice) -> Moments:

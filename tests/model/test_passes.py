@@ -72,6 +72,10 @@ def test_many_features_components_and_blocks(kind, n, d, k):
     start, X = random_parameters(kind, k, d, rng, 0.1), rng.normal(size=(n, d))
     model = GaussianMixture(**starting_at(start, kind), max_iter=1).fit(X)
     assert_close(parameters_of(model), reference.em(X, start, kind, 1), 1e-8)
+    covariances, precisions = (
+        reference.as_matrices(m, kind, k, d) for m in (model.covariances_, model.precisions_)
+    )
+    assert_allclose(precisions, np.linalg.inv(covariances), rtol=1e-7, atol=1e-9)
 
 
 def test_a_small_probability_keeps_its_digits():
