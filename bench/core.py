@@ -1,5 +1,6 @@
 """Print the in-memory targets other than the peer table. Fails if one is missed."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -9,10 +10,12 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import sklearn.mixture
+from sklearn import datasets
 
 import fastgmm
 from bench.common import Case, Report, per_iteration, print_machine, seconds
 
+KINDS = "full", "tied", "diag", "spherical"
 MIDDLE = Case("full", 200_000, 16, 16)
 LAYOUTS = {
     "float32": lambda X: X.astype(np.float32),
@@ -42,6 +45,22 @@ def whole_fit(report):
     report.add("its held-out loss, nats a row", "", value=loss, most=0.002)
 
 
+def same_seed(report):
+    sets = datasets.load_iris().data, datasets.load_wine().data, Case("full", 5000, 6, 5).rows()
+    same = []
+    for X, kind, seed in itertools.product(sets, KINDS, range(25)):
+        ours, theirs = (
+            module.GaussianMixture(5, covariance_type=kind, random_state=seed).fit(X)
+            for module in (fastgmm, sklearn.mixture)
+        )
+        names = "weights_", "means_", "covariances_"
+        same.append(
+            all(np.allclose(getattr(ours, a), getattr(theirs, a), 1e-6, 1e-6) for a in names)
+        )
+    detail = f"{sum(same)} of {len(same)}: iris, wine, overlapping"
+    report.add("seeds that give scikit-learn's fit", detail, value=np.mean(same), least=0.95)
+
+
 def thread_scaling(report):
     X = MIDDLE.rows()
     one, two = (iteration(MIDDLE, X, n_threads=n) for n in (1, 2))
@@ -52,7 +71,7 @@ def thread_scaling(report):
 def cliffs(report):
     """The worst odd size, against the round size above it."""
     ratios = {}
-    for kind in ("full", "tied", "diag", "spherical"):
+    for kind in KINDS:
         for d, k in (4, 4), (8, 8), (16, 16), (32, 32), (64, 8):
             even = Case(kind, 1 << 16, d, k)
             reference = iteration(even, even.rows())
@@ -101,7 +120,7 @@ def start_up(report):
 def main():
     print_machine()
     report = Report("what", "detail")
-    for measure in whole_fit, thread_scaling, cliffs, memory, start_up:
+    for measure in whole_fit, same_seed, thread_scaling, cliffs, memory, start_up:
         measure(report)
     return report.missed
 

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from importlib.util import find_spec
 
 import numpy as np
@@ -32,11 +33,13 @@ def torchgmm(case, X):
     from torchgmm.bayes import GaussianMixture
 
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
     rows, means = torch.from_numpy(X), torch.from_numpy(case.means().astype(X.dtype))
     torch.set_default_dtype(rows.dtype)
 
     def fit(n):
         trainer = {"max_epochs": n, "accelerator": "cpu", "enable_progress_bar": False}
+        trainer["precision"] = 8 * X.itemsize
         options = {"init_means": means, "convergence_tolerance": 0, "trainer_params": trainer}
         GaussianMixture(case.k, covariance_type=case.kind, **options).fit(rows)
 
@@ -60,7 +63,9 @@ def main():
         def ratio(times, ours=ours):
             return np.sqrt(np.prod(times / ours))
 
-        cells = [" / ".join(f"{1e3 * t:.3g}" for t in times) for times in (*theirs, ours)]
+        cells = [
+            " / ".join(f"{float(f'{1e3 * t:.3g}'):g}" for t in times) for times in (*theirs, ours)
+        ]
         floor = case.multiply_adds() / peak * np.array([1, 0.5])
         shares = f"{ratio(floor):.0%}", f"{ratio(theirs.min(axis=0)):.3g}"
         report.add(case, *cells, *shares, value=ratio(theirs[0]), least=target)

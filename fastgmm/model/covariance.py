@@ -109,6 +109,9 @@ class Covariance(ABC):
         """How many components share one covariance."""
         return 1
 
+    def likes_long_tiles(self, k: int) -> bool:
+        return False
+
 
 class Full(Covariance):
     name, requirement = "full", "symmetric, positive-definite"
@@ -229,6 +232,9 @@ class Diagonal(Covariance):
 
     def n_parameters(self, k: int, d: int) -> int:
         return int(np.prod(self.shape(k, d)))
+
+    def likes_long_tiles(self, k: int) -> bool:
+        return k >= 32  # measured: 3 to 10% faster here, and 5% slower for full covariances
 
     def _reduce(self, variances: Array) -> Array:
         """From a variance for each feature to this type's covariance."""

@@ -45,7 +45,7 @@ class _Pass:
     """The steps up to the responsibilities, which are all or nothing if there is no `floor`."""
 
     def __init__(self, plan: Plan, floor: float | None, keep_distances: bool = False) -> None:
-        self._tile = tile = Tile(plan.real, plan.d, plan.k)
+        self._tile = tile = Tile(plan.real, plan.d, plan.k, long=plan.kind.likes_long_tiles(plan.k))
         self._hard = floor is None
         self._bind_distances = plan.kind.add_distances(tile, plan.careful)
         if keep_distances:

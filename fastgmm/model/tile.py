@@ -42,15 +42,20 @@ class Tile:
     """A program under construction whose first steps load rows into `x` and weights into `w`.
 
     `r` has a line for each of `k` components, and `line` is one more. `d` is the padded feature
-    count; all padding is zero.
+    count; all padding is zero. A `long` tile has twice the rows, if the cache allows.
     """
 
-    def __init__(self, real: np.dtype, n_features: int, k: int, initial: float = 0.0) -> None:
+    def __init__(
+        self, real: np.dtype, n_features: int, k: int, initial: float = 0.0, long: bool = False
+    ) -> None:
         self.real, self.n_features, self.k = real, n_features, k
         self.side = cpu.side(n_features)
         self.d, self.grouped_k = cpu.round_up(n_features, self.side), cpu.round_up(k, cpu.GROUP)
         wide = cpu.wide(real)
-        room = min(_FEATURE_BYTES, _CACHE_BYTES // self.d, 8 * _CACHE_BYTES // k) // real.itemsize
+        room = (
+            min(_FEATURE_BYTES << long, _CACHE_BYTES // self.d, 8 * _CACHE_BYTES // k)
+            // real.itemsize
+        )
         self.rows = max(wide, room // wide * wide)
         self.pitch = self.rows + 64 // real.itemsize  # off a power of two, to spread cache sets
         self.program = Program(self.rows, work=16 * n_features + 32 * k, initial=initial)
