@@ -89,10 +89,10 @@ def speed(report, folder):
         report.add(name, f"{floor:.3f} / {taken:.3f} s", value=floor / taken, least=0.85)
 
     def timed(work, *arguments):
-        return lambda: seconds(lambda: work(*arguments), 1)
+        return lambda: seconds(lambda: work(*arguments), 2)
 
     def read_parquet():
-        for _ in parquet.ParquetFile(table).iter_batches():
+        for _ in parquet.ParquetFile(table, buffer_size=1 << 16, pre_buffer=False).iter_batches():
             pass
 
     kernel = partial(em_pass, X)

@@ -10,4 +10,4 @@ settings.load_profile("seeded")
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that a few thousand rows make several blocks."""
-    monkeypatch.setattr(table, "_BLOCK_BYTES", 8 << 10)
+    monkeypatch.setattr(table, "_BLOCK_BYTES", 4 << 10)

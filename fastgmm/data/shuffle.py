@@ -13,7 +13,7 @@ from fastgmm.data.table import block_rows, expand
 from fastgmm.model.covariance import Array
 from fastgmm.model.tile import Block
 
-_STRATA = 256  # with the usual block, each read is 32 kB
+_STRATA = 256  # with the usual block, each read is 16 kB
 
 
 class Shuffle:

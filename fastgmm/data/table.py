@@ -15,7 +15,7 @@ from fastgmm.data.atomic import PathLike
 from fastgmm.model.covariance import Array
 from fastgmm.model.tile import FLOAT32, FLOAT64
 
-_BLOCK_BYTES = 8 << 20
+_BLOCK_BYTES = 4 << 20  # so that a block just read is still in the level 3 cache
 
 
 def block_rows(d: int) -> int:
@@ -23,7 +23,7 @@ def block_rows(d: int) -> int:
 
     Wide rows get larger blocks, to leave enough rows for each thread.
     """
-    return max(_BLOCK_BYTES // (8 * d), min(8192, 4 * _BLOCK_BYTES // (8 * d)), 64)
+    return max(_BLOCK_BYTES // (8 * d), min(8192, 8 * _BLOCK_BYTES // (8 * d)), 64)
 
 
 def working_dtype(dtype: Any) -> np.dtype:
