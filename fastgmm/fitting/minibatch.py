@@ -5,8 +5,9 @@ only job is to share out the rows: the model is made from the plain sum of all t
 *round*. Rounds double in length up to a whole pass, and the fit has converged when a round no
 longer improves the likelihood of a fixed sample.
 
-Since the sums remove the noise, the chain's step need not shrink within a pass. Steps that shrink
-as t ** -0.6 end a pass over 2M overlapping rows up to 0.07 nats a row short of exact EM.
+Since the sums remove the noise, the chain's memory stays short at first: steps that shrink as
+t ** -0.6 end a pass over 2M overlapping rows up to 0.07 nats a row short of exact EM. Later it grows
+with the rounds, because thousands of noisy steps bias the weights.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from fastgmm.model.statistics import Statistics
 
 _LEAST_SHARE = 1e-5  # kept for a component whose rows lie together in the file, and come seldom
 _FAR = 10  # standard deviations; the farthest of 1e12 Gaussian rows is about 7 away
+_STEPS_PER_ROUND = 32  # the most that a round is worth in exact iterations, in the first pass
 _LEAST_ROUNDS = 3  # the first two are equally long, so equally noisy
 
 
@@ -53,7 +55,7 @@ def minibatch_em(
 ) -> Iterator[Run]:
     """Yield the run after each round. `max_iter` counts passes."""
     n, size = profile.n_rows, batch_size or auto_batch_size(run.mixture)
-    memory = max(size, auto_batch_size(run.mixture) * n // profile.n_positive)  # in rows
+    first_memory = max(size, auto_batch_size(run.mixture) * n // profile.n_positive)  # in rows
     least_weight = rows_per_shape(run.mixture) * profile.total / profile.n_positive
     shuffle = Shuffle(rows, n, size, seed)
     ends = _round_ends(shuffle.n_blocks)
@@ -68,11 +70,12 @@ def minibatch_em(
         passes = done // shuffle.n_blocks
         rows.progress.task(f"pass {passes + 1}")
         stop = next((end for end in ends if end > done), done + shuffle.n_blocks)
-        total = running * 0
+        total, seen = running * 0, done * n / shuffle.n_blocks
+        memory = max(first_memory * (passes + 1), seen / _STEPS_PER_ROUND)
         for block in shuffle.blocks(done, stop):
             for batch in block.split(size):
                 count = len(batch.X)
-                share = max(count / (count + memory * (passes + 1)), count / n)
+                share = max(count / (count + memory), count / n)
                 blend = partial(_blend, running, share, n / count, least_weight)
                 own, running, guide = step(rows.of(batch), guide, rule, blend=blend)
                 total += own
@@ -81,12 +84,14 @@ def minibatch_em(
             options = [total + earlier] if chain.outliers else [*options, total + earlier]
         judged = [_judge(option, profile, rule, sample) for option in options]
         best, earlier = max(zip(judged, options, strict=True), key=lambda pair: pair[0].bound)
-        converged, done = abs(best.bound - run.bound) < tol, stop
+        gain, done = abs(best.bound - run.bound), stop
+        converged = gain < tol and (passes > 0 or stop in ends[_LEAST_ROUNDS - 1 :])
         if converged and passes == 0:
-            may_stop = stop in ends[_LEAST_ROUNDS - 1 :] and (
-                stop == ends[-1] or not chain.outliers
-            )
-            converged = may_stop and _saw_all(best, guide, rule, sample)
+            # A model of p parameters, made from m rows, is about p / 2m nats a row from the best.
+            used = earlier.total / profile.total * profile.n_positive
+            rough = guide.n_parameters() > tol * used
+            worth_more = stop < ends[-1] and (chain.outliers or rough)
+            converged = not worth_more and _saw_all(best, guide, rule, sample)
         run = replace(
             best,
             bounds=(*run.bounds[:passes], best.bound),
