@@ -31,7 +31,8 @@ def iteration(case, X, **options):
     def fit(n):
         fastgmm.GaussianMixture(**case.from_truth(n), **options).fit(X)
 
-    return per_iteration(fit, 10, repeats=5)
+    iterations = min(100, max(10, 2 * 10**9 // case.multiply_adds()))  # long enough to time
+    return per_iteration(fit, iterations, repeats=5)
 
 
 def whole_fit(report):
