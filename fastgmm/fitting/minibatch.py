@@ -6,8 +6,8 @@ only job is to share out the rows: the model is made from the plain sum of all t
 longer improves the likelihood of a fixed sample.
 
 Since the sums remove the noise, the chain's memory stays short at first: steps that shrink as
-t ** -0.6 end a pass over 2M overlapping rows up to 0.07 nats a row short of exact EM. Later it grows
-with the rounds, because thousands of noisy steps bias the weights.
+t ** -0.6 end a pass over 2M overlapping rows up to 0.07 nats a row short of exact EM. Later it
+grows with the rounds, because thousands of noisy steps bias the weights.
 """
 
 from __future__ import annotations
