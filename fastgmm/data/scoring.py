@@ -19,13 +19,13 @@ from fastgmm.model.tile import FLOAT64, Block
 _FAR = 1e8  # in units of the mixture's extent: beyond it, only a row's direction matters
 
 
-def _empty(n: int, mixture: Mixture, output: Output, dtype: np.dtype) -> Array:
+def _empty(n: int, rows: Rows, mixture: Mixture, output: Output) -> Array:
     shape = (n,) if output in ("scores", "labels") else (n, len(mixture.means))
-    return np.empty(shape, np.int64 if output == "labels" else dtype)
+    return np.empty(shape, np.int64 if output == "labels" else rows.table.dtype)
 
 
 def results(
-    rows: Rows, mixture: Mixture, output: Output, dtype: np.dtype, whole: Array | None = None
+    rows: Rows, mixture: Mixture, output: Output, whole: Array | None = None
 ) -> Iterator[tuple[Block, Array]]:
     """Each block with its results, which are written into `whole` if that is given."""
     if rows.n_features != mixture.means.shape[1]:
@@ -37,7 +37,7 @@ def results(
     start = 0
     for block in rows.blocks():
         n = len(block.X)
-        out = _empty(n, mixture, output, dtype) if whole is None else whole[start : start + n]
+        out = _empty(n, rows, mixture, output) if whole is None else whole[start : start + n]
         if not fused.fill(block.X, out, rows.block_threads):
             rows.check_finite(block.X, start)
             _fill_far(block.X, mixture, output, out, rows.n_threads)
@@ -46,11 +46,11 @@ def results(
 
 
 def collect(rows: Rows, mixture: Mixture, output: Output) -> Array:
-    dtype, n_rows = rows.table.dtype, rows.table.n_rows
+    n_rows = rows.table.n_rows
     if n_rows is None:
-        return np.concatenate([out for _, out in results(rows, mixture, output, dtype)])
-    whole = _empty(n_rows, mixture, output, dtype)
-    for _ in results(rows, mixture, output, dtype, whole):
+        return np.concatenate([out for _, out in results(rows, mixture, output)])
+    whole = _empty(n_rows, rows, mixture, output)
+    for _ in results(rows, mixture, output, whole):
         pass
     return whole
 
@@ -61,10 +61,10 @@ def write(rows: Rows, mixture: Mixture, output: Output, path: PathLike) -> Array
     if rows.table.includes(path):
         raise ValueError(f"out={path!r} would overwrite the rows that are being read.")
     with replacing(path) as file:
-        none = _empty(0, mixture, output, rows.table.dtype)
+        none = _empty(0, rows, mixture, output)
         header, n_rows = npy.header_data_from_array_1_0(none), 0
         npy.write_array_header_1_0(file, header)  # it is padded to leave room for any row count
-        for _, out in results(rows, mixture, output, rows.table.dtype):
+        for _, out in results(rows, mixture, output):
             file.write(out.data)
             n_rows += len(out)
         file.seek(0)
@@ -75,7 +75,7 @@ def write(rows: Rows, mixture: Mixture, output: Output, path: PathLike) -> Array
 def log_likelihood(rows: Rows, mixture: Mixture) -> tuple[float, float]:
     """The weighted sum of the rows' log-densities, and the sum of their weights."""
     total = weight = 0.0
-    for (_, weights), scores in results(rows, mixture, "scores", rows.table.dtype):
+    for (_, weights), scores in results(rows, mixture, "scores"):
         if weights is not None:
             scores = np.where(weights > 0, scores, 0.0) * weights
         with np.errstate(over="ignore"):

@@ -73,15 +73,17 @@ class Sliced(Table):
 
     def __init__(self, source: Any) -> None:
         self.names = column_names(source)
-        head = by_position(source)[:1]
-        self.dtype = working_dtype(np.asarray(head).dtype)
-        numbers(head, self)
-        if self.names is not None and np.may_share_memory(np.asarray(head), np.asarray(head)):
-            source = np.asarray(source)  # a view
-        self._source = source
         self.n_rows, self.n_columns = source.shape
+        head = by_position(source)[:1]
+        converted = np.asarray(head)
+        self.dtype = working_dtype(converted.dtype)
         if source.shape[0] <= block_rows(self.n_columns):
-            self._source = numbers(by_position(source)[:], self)
+            source = numbers(by_position(source)[:], self)
+        else:
+            numbers(head, self)  # so that a column of text is refused at once
+            if self.names is not None and np.may_share_memory(converted, np.asarray(head)):
+                source = np.asarray(source)  # a view
+        self._source = source
 
     def blocks(self, size: int) -> Iterator[Array]:
         rows = by_position(self._source)

@@ -42,17 +42,15 @@ def parts(
     """The chunk or, if its own first rows should have faded by its end, its pieces in order."""
     if not profile.n_positive:
         return
-    long = (
-        half_life is not None
-        and profile.total > _LONG * half_life
-        and profile.n_rows > _LEAST_PIECE
-    )
-    if not long or not has_model:  # the start should see all of a first chunk
+    if half_life is None or profile.total <= _LONG * half_life or profile.n_rows <= _LEAST_PIECE:
         yield rows, profile
-    if long and half_life:
-        size = max(_LEAST_PIECE, int(half_life / 2 * profile.n_rows / profile.total))
-        for piece in (rows.of(piece) for block in rows.blocks() for piece in block.split(size)):
-            yield from parts(piece, piece.profile(), None, True)
+        return
+    if not has_model:  # the start should see all of a first chunk
+        yield rows, profile
+    size = max(_LEAST_PIECE, int(half_life / 2 * profile.n_rows / profile.total))
+    for piece in (rows.of(piece) for block in rows.blocks() for piece in block.split(size)):
+        if (its_profile := piece.profile()).n_positive:
+            yield piece, its_profile
 
 
 def warm_up(
