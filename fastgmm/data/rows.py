@@ -3,23 +3,36 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastgmm.data.ahead import read_ahead
 from fastgmm.data.progress import Progress
 from fastgmm.data.table import Sliced, Table, block_rows
+from fastgmm.model import pool
 from fastgmm.model.covariance import Array, Covariance
 from fastgmm.model.mixture import Mixture
-from fastgmm.model.passes import Plan, RangePass, StatisticsPass
+from fastgmm.model.passes import Measured, Plan, RangePass, StatisticsPass
 from fastgmm.model.statistics import Statistics
 from fastgmm.model.tile import FLOAT64, Block
 
 LARGEST_VALUE = 1e150  # its square must leave room for sums in float64
 _FLOAT32_WEIGHTS = 1e8  # the greatest weight must be within this factor of 1 for float32 lanes
+
+Sum = TypeVar("Sum")
+
+
+class Request(NamedTuple):
+    """The arguments of a `StatisticsPass`."""
+
+    mixture: Mixture
+    plan: Plan
+    kind: Covariance | None
+    hard: bool
+    centres: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +64,11 @@ class Rows:
         self.n_features = table.n_columns - table.weighted
         self.dtype = table.dtype  # the narrowest lanes that may be used
         self.block_threads = n_threads  # for the block in hand
-        self._last_pass: dict[object, StatisticsPass] = {}
 
     def of(self, block: Block) -> Rows:
         """Some of these rows, in memory."""
         rows = Rows(Sliced(block.X), block.weights, self.n_threads)
-        rows.dtype, rows._last_pass = self.dtype, self._last_pass
+        rows.dtype = self.dtype
         return rows
 
     def blocks(self) -> Iterator[Block]:
@@ -101,6 +113,28 @@ class Rows:
             return Block(X)
         return Block(X, np.ascontiguousarray(self.weights[index], FLOAT64))
 
+    def total(self, function: Callable[[Rows], Sum]) -> Sum:
+        """`function` of each part of the rows, wherever that lives, added up with `+`."""
+        return function(self)
+
+    def each(self, function: Callable[[Rows], Array], like: Array) -> Array:
+        """`function` of each part, joined in order. It gives a row, as in `like`, for each row."""
+        return function(self)
+
+    def measure(self, requests: Sequence[Request]) -> list[Measured]:
+        """The statistics for each request, all from one read of the rows."""
+        passes = []
+        for mixture, plan, kind, hard, centres in requests:
+            passes.append(fused := pool.take(StatisticsPass, plan, kind, hard))
+            fused.begin(mixture, centres)
+        for block in self.blocks():
+            for fused in passes:
+                fused.add(block, self.block_threads)
+        results = [fused.result() for fused in passes]
+        for fused in passes:
+            pool.give(fused)
+        return results
+
     def statistics(
         self,
         mixture: Mixture,
@@ -108,17 +142,10 @@ class Rows:
         kind: Covariance | None,
         hard: bool = False,
         centres: Array | None = None,
-    ) -> tuple[Statistics, Array]:
-        """The result of a `StatisticsPass` over all rows, centred on the means by default."""
-        key = plan, kind, hard
-        if key not in self._last_pass:  # building one costs as much as thousands of rows
-            self._last_pass.clear()
-            self._last_pass[key] = StatisticsPass(*key)
-        fused = self._last_pass[key]
-        fused.begin(mixture, mixture.means if centres is None else centres)
-        for block in self.blocks():
-            fused.add(block, self.block_threads)
-        return fused.result()
+    ) -> Measured:
+        """For one request, centred on the means by default."""
+        centres = mixture.means if centres is None else centres
+        return self.measure([Request(mixture, plan, kind, hard, centres)])[0]
 
     def moments(self, kind: Covariance, near: Array) -> Statistics:
         """The statistics of all rows as one component, whose mean is `near` (d,) or close to it."""

@@ -16,7 +16,8 @@ from fastgmm.data.atomic import PathLike
 from fastgmm.data.rows import Profile, Rows
 from fastgmm.estimators import storage
 from fastgmm.estimators import validation as check
-from fastgmm.estimators.model import MixtureModel, Weights
+from fastgmm.estimators.model import MixtureModel
+from fastgmm.estimators.reader import Weights
 from fastgmm.fitting import archive, online, rules
 from fastgmm.fitting.checkpoint import Checkpoint, digest
 from fastgmm.fitting.em import Run

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastgmm.data.atomic import PathLike
 from fastgmm.estimators import validation as check
 from fastgmm.estimators.base import BaseMixture
-from fastgmm.estimators.model import Seed
+from fastgmm.estimators.reader import Seed
 from fastgmm.estimators.storage import stored
 from fastgmm.fitting.starts import Given, Starts
 from fastgmm.fitting.state import Fitted

@@ -11,7 +11,7 @@ from fastgmm.data.atomic import PathLike
 from fastgmm.data.table import working_dtype
 from fastgmm.estimators import validation as check
 from fastgmm.estimators.base import BaseMixture
-from fastgmm.estimators.model import Seed
+from fastgmm.estimators.reader import Seed
 from fastgmm.estimators.storage import stored
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.rules import Rule

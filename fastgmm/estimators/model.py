@@ -3,39 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastgmm.data import scoring
 from fastgmm.data.atomic import PathLike
-from fastgmm.data.progress import Progress
-from fastgmm.data.rows import Rows, checked_weights
-from fastgmm.data.scan import as_scan
-from fastgmm.data.spool import Spooled
-from fastgmm.data.table import Table, in_memory, working_dtype
+from fastgmm.data.table import working_dtype
 from fastgmm.estimators import storage
 from fastgmm.estimators import validation as check
+from fastgmm.estimators.reader import Reader, Seed, Weights
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.state import Backlog, Fitted
-from fastgmm.kernels import threads
 from fastgmm.model.covariance import BY_NAME, Array, Covariance
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Output
 
-Seed = int | np.random.RandomState | None
-Weights = ArrayLike | str | None
 
-
-class MixtureModel(DensityMixin, BaseEstimator):
+class MixtureModel(DensityMixin, Reader):
     """Every X is an array-like or data frame of shape (n_samples, n_features), a path or a scan.
 
     Methods with a result for each row take `out`, the path of a `.npy` file to write it to. They
@@ -44,9 +34,6 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
     covariance_type: str
     random_state: Seed
-    verbose: int
-    verbose_interval: int
-    n_threads: int | None
 
     weights_: Array
     means_: Array
@@ -57,8 +44,6 @@ class MixtureModel(DensityMixin, BaseEstimator):
     n_iter_: int
     lower_bound_: float
     lower_bounds_: list[float]
-    n_features_in_: int
-    feature_names_in_: Array
     # The attributes that scores depend on, and copies by which to notice that they were edited.
     _editable: ClassVar[tuple[str, ...]] = (
         "weights_",
@@ -125,7 +110,16 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
         If that fails, a file that was there stays as it was.
         """
-        storage.save(self, self._current_fit(), self._backlog, path)
+        storage.save(self, path)
+
+    def _records(self) -> dict[str, Any]:
+        return {"fit": self._current_fit(), "backlog": self._backlog}
+
+    def _restore(self, saved: storage.Saved) -> None:
+        fitted = saved.record(Fitted, "fit")
+        check.check_shapes(fitted.run.mixture)
+        self.n_features_in_ = fitted.run.mixture.means.shape[1]
+        self._publish(fitted, saved.optional(Backlog, "backlog"))
 
     def _n_parameters(self) -> int:
         """The number of free parameters."""
@@ -133,61 +127,6 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_")
-
-    @contextmanager
-    def _open(
-        self,
-        X: Any,
-        sample_weight: Weights = None,
-        reset: bool = False,
-        again: bool = False,
-        seek: bool = False,
-    ) -> Iterator[Rows]:
-        """The rows, checked against the fitted columns or, if `reset`, recorded as those.
-
-        Say whether they will be read `again`, and whether in another order (`seek`).
-        """
-        check.check_parameters(self, {"n_threads": check.THREADS})
-        table: Table
-        if (scan := as_scan(X)) is None:
-            table = in_memory(X)
-            unnamed = table.names is None and not hasattr(self, "feature_names_in_")
-            if reset or not unnamed or table.n_columns != getattr(self, "n_features_in_", None):
-                validate_data(self, X, reset=reset, skip_check_array=True)  # slow for a single row
-        else:
-            column = sample_weight if isinstance(sample_weight, str) else None
-            names = (
-                None
-                if reset or not hasattr(self, "feature_names_in_")
-                else list(self.feature_names_in_)
-            )
-            table = scan.open(column, names)
-            self._check_columns(table, reset)
-        weights = None if table.weighted else checked_weights(sample_weight, table.n_rows)
-        if scan and ((again and table.parsed) or (seek and not table.seekable)):
-            table = Spooled(table, scan.temp_dir)
-        n_threads = (
-            int(self.n_threads) if self.n_threads and self.n_threads > 0 else threads.available()
-        )
-        progress = Progress(self.verbose, self.verbose_interval, patient=not again)
-        try:
-            yield Rows(table, weights, n_threads, progress)
-        finally:
-            progress.clear()
-            table.close()
-
-    def _check_columns(self, table: Table, reset: bool) -> None:
-        d = table.n_columns - table.weighted
-        if reset:
-            self.n_features_in_ = d
-            self.__dict__.pop("feature_names_in_", None)
-            if table.names is not None:
-                self.feature_names_in_ = np.array(table.names[:d], object)
-        elif d != getattr(self, "n_features_in_", d):
-            raise ValueError(
-                f"{table.label} has {d} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
 
     def _per_row(self, X: Any, output: Output, out: PathLike | None) -> Array:
         if not isinstance(out, str | os.PathLike | None):

@@ -54,7 +54,7 @@ class Program:
 
     def __init__(self, tile: int, work: int = 0, initial: float = 0.0) -> None:
         self.tile, self.work = tile, work
-        self.slots = np.empty((0, 0))
+        self.slots, self.n_bytes = np.empty((0, 0)), 0
         self._initial = initial
         self._words = [0] * _CODE
         self._operands: list[np.ndarray] = []
@@ -135,6 +135,8 @@ class Program:
                 8 * self._n_totals,
             )
             self._job = np.array(self._words, _WORD)
+            held: list[np.ndarray] = [self.slots, self._scratch, *self._operands]
+            self.n_bytes = sum(array.nbytes for array in held)
         return self._job
 
 

@@ -41,6 +41,13 @@ class Plan(NamedTuple):
         return cls(mixture.kind, k, d, FLOAT64, True)
 
 
+class Measured(NamedTuple):
+    statistics: Statistics
+    # Of each mean from the point that its scatter was summed about, which tells how many digits
+    # were lost. They are infinite if some row's distances overflowed float32.
+    offsets: Array
+
+
 class _Pass:
     """The steps up to the responsibilities, which are all or nothing if there is no `floor`."""
 
@@ -54,6 +61,9 @@ class _Pass:
         self._constants = np.full(tile.k + 1, floor or 0, tile.real)
         step = (posterior.hardmax if self._hard else posterior.softmax)(tile.real)
         tile.add(step, tile.r, tile.w, tile.pitch, tile.k, self._constants, tile.line, totals)
+
+    def n_bytes(self) -> int:
+        return self._tile.program.n_bytes
 
     def bind(self, mixture: Mixture) -> None:
         self._tile.program.reset()
@@ -88,11 +98,7 @@ class StatisticsPass(_Pass):
         self._tile.run(block, n_threads)
 
     @np.errstate(all="ignore")  # the caller judges what overflowed
-    def result(self) -> tuple[Statistics, Array]:
-        """The statistics, and each mean's offset from the point that its scatter was summed about.
-
-        The offsets are infinite if some row's distances overflowed float32.
-        """
+    def result(self) -> Measured:
         totals, moments, kind = self._tile.program.sum(), self._moments, self._kind
         counts = moments.zeroth(totals)
         counts[counts <= TINY * counts.sum()] = 0
@@ -107,7 +113,8 @@ class StatisticsPass(_Pass):
             kind, scatter = SPHERICAL, np.zeros_like(counts)
         lost, log_likelihood, entropy, _ = totals[self._place].tolist()
         statistics = Statistics(kind, counts, means, scatter, log_likelihood, entropy)
-        return statistics, offsets + np.inf if lost and self._tile.real == FLOAT32 else offsets
+        overflowed = lost and self._tile.real == FLOAT32
+        return Measured(statistics, offsets + np.inf if overflowed else offsets)
 
 
 class RowsPass(_Pass):

@@ -1,0 +1,90 @@
+"""The one way in for rows: what every estimator does with an X."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from fastgmm.data.progress import Progress
+from fastgmm.data.rows import Rows, checked_weights
+from fastgmm.data.scan import as_scan
+from fastgmm.data.spool import Spooled
+from fastgmm.data.table import Table, in_memory
+from fastgmm.estimators import validation as check
+from fastgmm.kernels import threads
+from fastgmm.model.covariance import Array
+
+Seed = int | np.random.RandomState | None
+Weights = ArrayLike | str | None
+
+
+class Reader(BaseEstimator):
+    # An estimator that lacks one of these parameters has this value.
+    allow_nan: bool = False
+    n_threads: int | None = None
+    verbose: int = 0
+    verbose_interval: int = 10
+
+    n_features_in_: int
+    feature_names_in_: Array
+
+    @contextmanager
+    def _open(
+        self,
+        X: Any,
+        sample_weight: Weights = None,
+        reset: bool = False,
+        again: bool = False,
+        seek: bool = False,
+    ) -> Iterator[Rows]:
+        """The rows, checked against the fitted columns or, if `reset`, recorded as those.
+
+        Say whether they will be read `again`, and whether in another order (`seek`).
+        """
+        check.check_parameters(self, {"n_threads": check.THREADS})
+        table: Table
+        if (scan := as_scan(X)) is None:
+            table = in_memory(X)
+            unnamed = table.names is None and not hasattr(self, "feature_names_in_")
+            if reset or not unnamed or table.n_columns != getattr(self, "n_features_in_", None):
+                validate_data(self, X, reset=reset, skip_check_array=True)  # slow for a single row
+        else:
+            column = sample_weight if isinstance(sample_weight, str) else None
+            names = (
+                None
+                if reset or not hasattr(self, "feature_names_in_")
+                else list(self.feature_names_in_)
+            )
+            table = scan.open(column, names)
+            self._check_columns(table, reset)
+        weights = None if table.weighted else checked_weights(sample_weight, table.n_rows)
+        if scan and ((again and table.parsed) or (seek and not table.seekable)):
+            table = Spooled(table, scan.temp_dir)
+        n_threads = (
+            int(self.n_threads) if self.n_threads and self.n_threads > 0 else threads.available()
+        )
+        progress = Progress(self.verbose, self.verbose_interval, patient=not again)
+        try:
+            yield Rows(table, weights, n_threads, progress)
+        finally:
+            progress.clear()
+            table.close()
+
+    def _check_columns(self, table: Table, reset: bool) -> None:
+        d = table.n_columns - table.weighted
+        if reset:
+            self.n_features_in_ = d
+            self.__dict__.pop("feature_names_in_", None)
+            if table.names is not None:
+                self.feature_names_in_ = np.array(table.names[:d], object)
+        elif d != getattr(self, "n_features_in_", d):
+            raise ValueError(
+                f"{table.label} has {d} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
