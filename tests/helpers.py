@@ -11,11 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastgmm import BayesianGaussianMixture, GaussianMixture
 
 ROOT = Path(__file__).parent.parent
-KINDS = ("full", "tied", "diag", "spherical")
+THEIR_KINDS = ("full", "tied", "diag", "spherical")  # those that scikit-learn has
+KINDS = (*THEIR_KINDS, "tied_diag", "tied_spherical")
 TOLERANCE = {np.float64: 1e-9, np.float32: 2e-4}
 ATTRIBUTES = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
 
 each_kind = pytest.mark.parametrize("kind", KINDS)
+each_of_their_kinds = pytest.mark.parametrize("kind", THEIR_KINDS)
 each_dtype = pytest.mark.parametrize("dtype", list(TOLERANCE))
 each_estimator = pytest.mark.parametrize("cls", [GaussianMixture, BayesianGaussianMixture])
 
@@ -33,6 +35,7 @@ def random_parameters(kind, k, d, rng, spread=1.0):
     full = roots @ roots.swapaxes(1, 2) + 0.5 * np.eye(d)
     diagonals = np.einsum("kii->ki", full)
     covariances = {"full": full, "tied": full[0], "diag": diagonals, "spherical": diagonals[:, 0]}
+    covariances |= {"tied_diag": diagonals[0], "tied_spherical": diagonals[0, 0]}
     return rng.dirichlet(np.full(k, 5.0)), rng.normal(size=(k, d)) * spread, covariances[kind]
 
 

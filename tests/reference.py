@@ -8,7 +8,7 @@ def as_matrices(covariances, kind, k, d):
     covariances = np.asarray(covariances, float)
     if kind in ("full", "tied"):
         return np.broadcast_to(covariances, (k, d, d))
-    return covariances.reshape(k, -1, 1) * np.eye(d)
+    return covariances.reshape(1 if "tied" in kind else k, -1, 1) * np.eye(d) * np.ones((k, 1, 1))
 
 
 def mahalanobis(X, means, covariances, kind):
@@ -37,6 +37,8 @@ def m_step(X, resp, kind, reg=1e-6):
         "tied": np.average(full, axis=0, weights=counts),
         "diag": np.einsum("kii->ki", full),
         "spherical": np.einsum("kii->ki", full).mean(axis=1),
+        "tied_diag": np.average(full, axis=0, weights=counts).diagonal(),
+        "tied_spherical": np.average(full, axis=0, weights=counts).diagonal().mean(),
     }[kind]
     return counts / counts.sum(), means.astype(float), covariances
 

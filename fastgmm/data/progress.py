@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Sequence
 
 _BAR = 24
 _REDRAW_SECONDS = 0.1
@@ -17,6 +18,10 @@ class Progress:
         self._task, self._width = "reading", 0
         self._drawn = time.monotonic() if patient else -_LOG_SECONDS
         self._began = self._last_line = time.monotonic()
+
+    @property
+    def shown(self) -> bool:
+        return bool(self._verbose)
 
     def task(self, name: str) -> None:
         self._task = name
@@ -46,12 +51,14 @@ class Progress:
         self.task("starting")
         self._say(f"Initialization {start}")
 
-    def iteration(self, number: int, change: float) -> None:
-        if number % self._interval == 0:
-            seconds = time.monotonic() - self._last_line
-            self._say(
-                f"  Iteration {number}", f"\t{seconds:.3f} s, lower bound change {change:.5f}"
-            )
+    def iterations(self, bounds: Sequence[float], known: int, before: float) -> None:
+        """Report those after the first `known`, the last of which had the bound `before`."""
+        for number, bound in enumerate(bounds[known:] if self._verbose else (), known + 1):
+            if number % self._interval == 0:
+                seconds = time.monotonic() - self._last_line
+                detail = f"\t{seconds:.3f} s, lower bound change {bound - before:.5f}"
+                self._say(f"  Iteration {number}", detail)
+            before = bound
 
     def end(self, converged: bool, bound: float) -> None:
         outcome = "converged" if converged else "did not converge"

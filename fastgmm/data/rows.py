@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -71,7 +73,29 @@ class Rows:
         rows.dtype = self.dtype
         return rows
 
-    def blocks(self) -> Iterator[Block]:
+    def using(self, n_threads: int, dtype: np.dtype) -> Rows:
+        """The same rows, for so many threads and lanes no narrower than `dtype`."""
+        if (n_threads, dtype) == (self.n_threads, self.dtype):
+            return self
+        rows = copy.copy(self)
+        rows.n_threads, rows.block_threads, rows.dtype = n_threads, n_threads, dtype
+        return rows
+
+    @cached_property
+    def only_block(self) -> Block | None:
+        """All rows, if they are in memory and make one block."""
+        table = self.table
+        size = block_rows(self.n_features)
+        if not isinstance(table, Sliced) or (table.n_rows or 0) > size:
+            return None
+        return self.block(next(table.blocks(size)), slice(None))
+
+    def blocks(self) -> Iterable[Block]:
+        if self.only_block is None or self.progress.shown:
+            return self._blocks()
+        return (self.only_block,)
+
+    def _blocks(self) -> Iterator[Block]:
         start, size, table = 0, block_rows(self.n_features), self.table
         ahead = table.read_ahead and (table.n_rows is None or table.n_rows > size)
         self.block_threads = self.n_threads
@@ -154,7 +178,9 @@ class Rows:
 
     def profile(self) -> Profile:
         """Check every row."""
-        ranges = RangePass(self.table.dtype, self.n_features)
+        ranges = pool.take(RangePass, self.table.dtype, self.n_features)
+        ranges.tile.program.reset()
+        low, high = np.full(self.n_features, np.inf), np.full(self.n_features, -np.inf)
         n_rows, n_positive, total, heaviest = 0, 0, 0.0, 0.0
         for X, weights in self.blocks():
             ranges.add(Block(X, None if weights is None else np.sign(weights)), self.block_threads)
@@ -168,7 +194,8 @@ class Rows:
             heaviest = max(heaviest, 1.0 if weights is None else weights.max())
         if not 1 / _FLOAT32_WEIGHTS < heaviest < _FLOAT32_WEIGHTS:
             self.dtype = FLOAT64
-        return Profile(n_rows, n_positive, total, *ranges.result())
+        pool.give(ranges)
+        return Profile(n_rows, n_positive, total, low, high)
 
     def check_finite(self, X: Array, first_row: int) -> None:
         for row, column in np.argwhere(~np.isfinite(X))[:1]:

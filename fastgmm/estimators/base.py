@@ -21,8 +21,8 @@ from fastgmm.estimators.reader import Weights
 from fastgmm.fitting import archive, online, rules
 from fastgmm.fitting.checkpoint import Checkpoint, digest
 from fastgmm.fitting.em import Run
+from fastgmm.fitting.restarts import Settings, best_run
 from fastgmm.fitting.rules import Rule
-from fastgmm.fitting.search import Settings, best_run
 from fastgmm.fitting.starts import METHODS, Given, Starts
 from fastgmm.fitting.state import Fitted
 from fastgmm.model.covariance import BY_NAME, Array, Covariance

@@ -37,14 +37,14 @@ class BayesianGaussianMixture(BaseMixture):
     mean_prior : array-like of shape (n_features,), default=the mean of X
     degrees_of_freedom_prior : float, default=n_features
     covariance_prior : float or array-like, default=the covariance of X
-        Of shape (n_features, n_features) if "full" or "tied", (n_features,) if "diag", and a
-        float if "spherical".
+        Of shape (n_features, n_features) if "full", (n_features,) if "diag", and a float if
+        "spherical", whether tied or not.
 
     Attributes
     ----------
     weight_concentration_ : array of shape (n_components,), or two of them for the process
     mean_precision_ : array of shape (n_components,)
-    degrees_of_freedom_ : array of shape (n_components,), or a float if "tied"
+    degrees_of_freedom_ : array of shape (n_components,), or a float for the tied types
     weight_concentration_prior_, mean_precision_prior_, mean_prior_ : the priors used
     degrees_of_freedom_prior_, covariance_prior_ : the priors used
     """

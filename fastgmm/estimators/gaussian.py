@@ -28,9 +28,9 @@ class GaussianMixture(BaseMixture):
     Parameters
     ----------
     n_components : int, default=1
-    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
-        A matrix for each component, one matrix for all, a variance for each component and
-        feature, or a variance for each component.
+    covariance_type : {"full", "diag", "spherical", "tied", "tied_diag", "tied_spherical"}
+        Each component has a matrix (the default), a variance for each feature, or one variance.
+        The tied types have one of these for all components.
     tol : float, default=1e-3
         EM stops when an iteration changes the mean log-likelihood by less than this.
     reg_covar : float or "auto", default="auto"
@@ -39,7 +39,8 @@ class GaussianMixture(BaseMixture):
     max_iter : int, default=100
     n_init : int, default=1
         The number of starts. The fit with the highest likelihood is kept.
-    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+    init_params : {"kmeans", "k-means++", "random", "random_from_data", "search"}
+        The default is "kmeans". "search" looks for the best optimum, whatever the columns' units.
     weights_init : array-like of shape (n_components,), optional
     means_init : array-like of shape (n_components, n_features), optional
         What is not given beside them comes from the rows nearest to each mean.
@@ -65,8 +66,8 @@ class GaussianMixture(BaseMixture):
     weights_ : array of shape (n_components,)
     means_ : array of shape (n_components, n_features)
     covariances_, precisions_, precisions_cholesky_ : arrays
-        Of shape (n_components, n_features, n_features) if "full", (n_features, n_features) if
-        "tied", (n_components, n_features) if "diag" and (n_components,) if "spherical".
+        Of shape (n_components, n_features, n_features) if "full", (n_components, n_features) if
+        "diag" and (n_components,) if "spherical". The tied types lack the first axis.
     converged_ : bool
     n_iter_ : int
     lower_bound_ : float

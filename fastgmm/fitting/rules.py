@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fastgmm.data.rows import Profile
+from fastgmm.kernels.calls import call, doubles
+from fastgmm.kernels.update import maximise
 from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
-from fastgmm.model.statistics import TINY, Statistics
+from fastgmm.model.statistics import Statistics
+from fastgmm.model.tile import FLOAT64
 
 _DEFAULT_RIDGE = 1e-6
 _SMALL_RANGE = 0.01
@@ -32,21 +36,19 @@ class Rule:
 
     ridge: Array  # (d,)
 
+    @cached_property
+    def repairs(self) -> bool:
+        """Whether a covariance that rounding has made singular gets jitter."""
+        return bool(self.ridge.any())
+
     def update(self, statistics: Statistics, n_threads: int) -> Mixture:
         """The mixture that the statistics call for."""
-        kind, total = statistics.kind, statistics.total
-        counts = kind.per_scatter(statistics.counts)
-        if counts.all():
-            covariances = statistics.scatter / counts
-        else:  # an empty component is as wide as the others are on average
-            pooled = statistics.scatter.sum(axis=0) / total
-            covariances = np.where(
-                counts > 0, statistics.scatter / np.where(counts > 0, counts, 1), pooled
-            )
-        kind.add_ridge(covariances, self.ridge)
-        factors = kind.factorise(covariances, n_threads, jitter=bool(self.ridge.any()))
-        weights = np.maximum(statistics.counts / total, TINY)
-        return Mixture(kind, weights, statistics.means, covariances, factors, np.log(weights))
+        kind, (k, d) = statistics.kind, statistics.means.shape
+        weights, log_weights, covariances = np.empty(k), np.empty(k), np.empty(kind.shape(k, d))
+        given = map(doubles, (statistics.counts, statistics.scatter, self.ridge))
+        call(maximise(FLOAT64), kind.form(k, d), *given, weights, log_weights, covariances)
+        factors = kind.factorise(covariances, n_threads, self.repairs)
+        return Mixture(kind, weights, statistics.means, covariances, factors, log_weights)
 
     def bound(self, statistics: Statistics, mixture: Mixture) -> float:
         """`lower_bound_`, where `mixture` is the update for `statistics`."""

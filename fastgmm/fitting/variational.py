@@ -66,7 +66,7 @@ class Variational(Rule):
         else:
             concentration = self.concentration + counts
         seen = kind.per_scatter(counts) / kind.sharing(len(counts))
-        freedom = self.degrees_of_freedom + seen.reshape(seen.shape[:1])
+        freedom = self.degrees_of_freedom + np.reshape(seen, np.shape(seen)[:1])
         return Posterior(concentration, self.mean_precision + counts, np.asarray(freedom))
 
     def update(self, statistics: Statistics, n_threads: int) -> Mixture:
@@ -80,7 +80,8 @@ class Variational(Rule):
         covariances = (self.covariance + scatter / sharing) / (
             self.degrees_of_freedom + seen / sharing
         )
-        factors = kind.factorise(covariances, n_threads, jitter=bool(self.ridge.any()))
+        covariances = np.asarray(covariances)
+        factors = kind.factorise(covariances, n_threads, self.repairs)
         return Mixture(
             kind, posterior.weights(), means, covariances, factors, posterior.log_weights(d)
         )
@@ -108,7 +109,7 @@ def default_covariance(data: Statistics, ridge: Array, freedom: float) -> Array:
     Where it is singular, a component's variance would fall towards zero as the component empties.
     So a singular one gets the ridge that its degrees of freedom would carry if they were rows.
     """
-    covariance = data.scatter / (data.total - 1 if data.total >= 2 else data.total)
+    covariance = np.asarray(data.scatter / (data.total - 1 if data.total >= 2 else data.total))
     return (
         data.kind.add_ridge(covariance, freedom * ridge)
         if _singular(data.kind, covariance)

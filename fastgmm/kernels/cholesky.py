@@ -6,12 +6,15 @@ can depend on their number.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from fastgmm.kernels import cpu
+from fastgmm.kernels.calls import address, call, doubles, invoke
 from fastgmm.kernels.compilation import Reals, kernel
 from fastgmm.kernels.driver import ROW_IN, Program
 from fastgmm.kernels.vector import copy, fma, load, store, zeros
@@ -21,29 +24,79 @@ _LEAST_PIVOT = 1e-14
 _DOUBLE = np.dtype(np.float64)
 _PANEL = 32  # rows that are brought up to date together, so that earlier rows are read once for all
 _TABLE_BYTES = 4 << 20  # for the matrices in hand, unless one for each thread needs more
+_BRIEF_WORK = 1_000_000  # under this, sharing it among threads costs more than it saves
 _CALL_WORK = 2_000_000_000  # multiply-adds between two chances for Python to see Ctrl-C
 
 
 def inverse_factors(matrices: np.ndarray, n_threads: int) -> np.ndarray:
     """Lower triangular F with F A F' = I for each A in (k, d, d); F[0, 0] is NaN if none exists."""
     k, d, _ = matrices.shape
-    matrices, factors = np.ascontiguousarray(matrices, _DOUBLE), np.zeros((k, d, d))
-    half = cpu.round_up(d, cpu.wide(_DOUBLE))
-    pitch = 2 * half + cpu.lanes(_DOUBLE)
-    size = pitch * cpu.round_up(d, cpu.GROUP)
-    memory = np.empty(min(k, max(n_threads, _TABLE_BYTES // (8 * size))) * size + 8)
-    tables = memory[-memory.ctypes.data % 64 // 8 :][: len(memory) - 8].reshape(-1, size)
+    matrices, factors = doubles(matrices), np.zeros((k, d, d))
+    if k * d * d * (d + 256) <= _BRIEF_WORK:
+        call(*inversion(matrices, factors))
+        return factors
+    half, pitch, size = _table_shape(d)
+    tables = _aligned(min(k, max(n_threads, _TABLE_BYTES // (8 * size))) * size).reshape(-1, size)
     stride = cpu.round_up(1 + _CALL_WORK // (d * d), _PANEL)
     program = Program(tile=1, work=d * min(d, stride) * (d + 256))
-    call = program.add()
+    step = program.add()
     for c in range(0, k, len(tables)):
         batch = slice(c, c + len(tables))
         for first in range(0, d, stride):
-            program.replace(
-                call, _eliminate(_DOUBLE), *ROW_IN, d, half, pitch, first, min(first + stride, d)
-            )
+            rows = first, min(first + stride, d)
+            program.replace(step, _eliminate(_DOUBLE), *ROW_IN[:3], d, half, pitch, *rows)
             program.run([matrices[batch], factors[batch], tables], n_threads)
     return factors
+
+
+def inversion(matrices: np.ndarray, factors: np.ndarray) -> tuple[Any, ...]:
+    """`inverse_factors` as a kernel and its arguments. The factors must be 0 above the diagonal."""
+    d = matrices.shape[-1]
+    half, pitch, size = _table_shape(d)
+    sizes = matrices.size // (d * d), d, half, pitch
+    return _each(_DOUBLE), _eliminate(_DOUBLE), matrices, factors, _aligned(size), *sizes
+
+
+@functools.lru_cache(maxsize=8)
+def _table_shape(d: int) -> tuple[int, int, int]:
+    half = cpu.round_up(d, cpu.wide(_DOUBLE))
+    pitch = 2 * half + cpu.lanes(_DOUBLE)
+    return half, pitch, pitch * cpu.round_up(d, cpu.GROUP)
+
+
+def _aligned(count: int) -> np.ndarray:
+    memory = np.empty(count + 8)
+    return memory[-address(memory) % 64 // 8 :][:count]
+
+
+@kernel
+def inverse_roots(real: np.dtype) -> Callable[..., None]:
+    """factors = 1 / sqrt(variances), or NaN where a variance is not positive and finite."""
+
+    def body(variances: Reals, factors: Reals, count: int) -> None:
+        for i in range(count):
+            factors[i] = 1 / math.sqrt(variances[i]) if 0 < variances[i] < np.inf else np.nan
+
+    return body
+
+
+@kernel
+def _each(real: np.dtype) -> Callable[..., None]:
+    def body(
+        eliminate: int,
+        matrices: Reals,
+        factors: Reals,
+        table: Reals,
+        k: int,
+        d: int,
+        half: int,
+        pitch: int,
+    ) -> None:
+        for at in range(0, k * d * d, d * d):
+            factors[at] = 0.0
+            invoke(eliminate, (matrices + at, factors + at, table, d, half, pitch, np.int64(0), d))
+
+    return body
 
 
 @kernel

@@ -17,10 +17,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastgmm.kernels import threads
+from fastgmm.kernels.calls import address, doubles_at, emit_call, function
 from fastgmm.kernels.compilation import Integers, kernel
 from fastgmm.kernels.cpu import round_up
 
-_MAX_ARGUMENTS = 12
+_MAX_ARGUMENTS = 15
 _MAX_SLOTS = 64
 _SLOT_BYTES = 128 << 20  # for all slots together, unless two need more
 # Work is counted in multiply-adds.
@@ -30,7 +31,9 @@ _WORK_PER_TOTAL = 2_000  # a span must do this much for each number that its slo
 
 # An argument is value + base, and these are the bases.
 _ZERO, _SCRATCH, _TOTALS, _COUNT, _FIRST_ARRAY = range(5)
-_MAX_ARRAYS = 3
+_MAX_ARRAYS = 6
+_MAX_SCRIPT_STEPS = 12
+ALONE = -1  # as the number of a thread: do a whole job afresh, and leave its sum in the first slot
 _STEP = 1 + 2 * _MAX_ARGUMENTS  # a step's words: the kernel, then (value, base) for each argument
 
 
@@ -44,7 +47,7 @@ class Relative(NamedTuple):
 COUNT = Relative(0, _COUNT)  # the rows in the tile
 
 
-# The address of the tile's first row in each of the arrays given to `Program.run`.
+# The address of the tile's first row in each of the arrays given to `run`.
 ROW_IN = tuple(Relative(0, _FIRST_ARRAY + array) for array in range(_MAX_ARRAYS))
 Argument = int | Relative | np.ndarray
 
@@ -57,7 +60,8 @@ class Program:
         self.slots, self.n_bytes = np.empty((0, 0)), 0
         self._initial = initial
         self._words = [0] * _CODE
-        self._operands: list[np.ndarray] = []
+        self._operands: dict[int, np.ndarray] = {}
+        self._used = 0  # slots
         self._scratch_bytes = self._n_totals = 0
         self._scratch = np.empty((0, 0), np.uint8)
         self._job: np.ndarray | None = None
@@ -74,47 +78,52 @@ class Program:
         self._n_totals += round_up(count, 8)
         return Relative(8 * start, _TOTALS), slice(start, start + count)
 
-    def add(self, address: int = 0, *arguments: Argument) -> int:
+    def add(self, step: int = 0, *arguments: Argument) -> int:
         """Append a call, and return a handle for `replace`."""
         handle = len(self._words)
         self._words += [0] * _STEP
-        self.replace(handle, address, *arguments)
+        self.replace(handle, step, *arguments)
         return handle
 
-    def replace(self, handle: int, address: int, *arguments: Argument) -> None:
-        words = [address]
-        for argument in arguments:
-            if type(argument) is Relative:
-                words += argument
-            elif isinstance(argument, np.ndarray):
-                self._operands.append(argument)
-                words += argument.ctypes.data, _ZERO
-            else:
-                words += int(argument), _ZERO  # type: ignore[arg-type]
+    def replace(self, handle: int, step: int, *arguments: Argument) -> None:
+        words = _encode(step, arguments, self._operands)
         self._words[handle : handle + len(words)] = words
         self._job = None
 
     def run(self, arrays: Sequence[np.ndarray], n_threads: int) -> None:
         """Visit all rows of `arrays`, which are equally long. Totals add up across runs."""
-        n_rows = len(arrays[0])
-        span, n_slots = _divide(n_rows, self.tile, self.work, self._n_totals)
-        n_spans, n_threads = -(-n_rows // span), min(n_threads, n_slots)
-        job = self._prepare(n_slots, n_threads)
-        words = [span, n_rows, n_slots]
-        for array in arrays:
-            words += array.ctypes.data, array.strides[0]
-        job[_SPAN : _SPAN + len(words)] = words
+        span, n_slots = _divide(len(arrays[0]), self.tile, self.work, self._n_totals)
+        job, n_spans = self.aim(arrays, n_threads), -(-len(arrays[0]) // span)
+        n_threads = min(n_threads, n_slots)
         per_call = min(n_slots, n_threads * max(1, _MOST_SPAN_WORK // (span * self.work)))
         for first in range(0, n_spans, per_call):
             job[_NEXT], job[_STOP] = first, min(first + per_call, n_spans)
-            threads.run(_work(_WORD), job, n_threads)
+            threads.run(worker(), job, n_threads)
+
+    def aim(self, arrays: Sequence[np.ndarray], n_threads: int = 1) -> np.ndarray:
+        """The job of visiting `arrays`, for `worker`. The caller keeps them alive."""
+        n_rows = len(arrays[0])
+        span, n_slots = _divide(n_rows, self.tile, self.work, self._n_totals)
+        job, self._used = self._prepare(n_slots, min(n_threads, n_slots)), max(self._used, n_slots)
+        words = [-(-n_rows // span), span, n_rows, n_slots]
+        for array in arrays:
+            words += address(array), array.strides[0]
+        job[_STOP : _STOP + len(words)] = words
+        return job
+
+    def used(self) -> np.ndarray:
+        """The slots that hold the totals of all rows so far."""
+        return self.slots[: self._used]
 
     def sum(self) -> np.ndarray:
-        """The totals of all rows so far."""
-        return self.slots.sum(axis=0)
+        """The totals of all rows so far. They may change with the next run."""
+        if self._used == 1:
+            return self.slots[0]
+        return self.used().sum(axis=0) if self._used else np.zeros(self._n_totals)
 
     def reset(self) -> None:
-        self.slots.fill(self._initial)
+        self.used().fill(self._initial)
+        self._used = 0
 
     def _prepare(self, n_slots: int, n_threads: int) -> np.ndarray:
         if len(self.slots) < n_slots:
@@ -126,18 +135,71 @@ class Program:
             self._scratch = np.zeros((n_threads, self._scratch_bytes + 128), np.uint8)
             self._job = None
         if self._job is None:
-            self._words[_TILE:_SPAN] = (
+            self._words[_TILE:_STOP] = (
                 self.tile,
                 len(self._words),
-                round_up(self._scratch.ctypes.data, 64),
+                round_up(address(self._scratch), 64),
                 self._scratch.shape[1],
-                self.slots.ctypes.data,
+                address(self.slots),
                 8 * self._n_totals,
             )
             self._job = np.array(self._words, _WORD)
-            held: list[np.ndarray] = [self.slots, self._scratch, *self._operands]
+            held: list[np.ndarray] = [self.slots, self._scratch, *self._operands.values()]
             self.n_bytes = sum(array.nbytes for array in held)
         return self._job
+
+
+class Script:
+    """Kernel calls on whole arrays, which cost Python as much as one call.
+
+    They may name `ROW_IN` for the arrays that are given later. A kernel that gets `left` ends a
+    repeated script by setting left[0] to 0.
+    """
+
+    def __init__(self) -> None:
+        self.job = job = np.zeros(_CODE + _MAX_SCRIPT_STEPS * _STEP, _WORD)
+        job[[_TILE, _STOP, _SPAN, _N_SLOTS]], job[_ROWS], job[_END] = 1, 1 << 62, _CODE
+        self.left, self._operands = job[_STOP:], dict[int, np.ndarray]()
+
+    @property
+    def step(self) -> tuple[Argument, ...]:
+        """This script as a step of another."""
+        return worker(), self.job, ALONE
+
+    @property
+    def n_bytes(self) -> int:
+        return self.job.nbytes + sum(array.nbytes for array in self._operands.values())
+
+    def add(self, *step: Any) -> None:
+        """Append a call: a kernel, then its arguments."""
+        words, end = _encode(step[0], step[1:], self._operands), self.job[_END]
+        self.job[end : end + len(words)], self.job[_END] = words, end + _STEP
+
+    def aim(self, *arrays: np.ndarray) -> None:
+        """Give it contiguous arrays, which the caller keeps alive."""
+        self.job[_ARRAYS : _ARRAYS + 2 * len(arrays) : 2] = [*map(address, arrays)]
+
+    def run(self, *arrays: np.ndarray) -> None:
+        self.aim(*arrays)
+        function(worker(), 2, True)(address(self.job), ALONE)
+
+    def repeat(self, times: int) -> None:
+        """Run it without the GIL."""
+        self.left[0] = times
+        function(worker(), 2, False)(address(self.job), ALONE)
+
+
+def _encode(step: int, arguments: Sequence[Argument], kept: dict[int, np.ndarray]) -> list[int]:
+    words = [step]
+    for argument in arguments:
+        if type(argument) is Relative:
+            words += argument
+        elif isinstance(argument, np.ndarray):
+            kept[id(argument)] = argument
+            words += address(argument), _ZERO
+        else:
+            words += int(argument), _ZERO  # type: ignore[arg-type]
+    return words
 
 
 @functools.lru_cache(maxsize=64)
@@ -152,29 +214,44 @@ def _divide(n_rows: int, tile: int, work: int, n_totals: int) -> tuple[int, int]
 
 # The words of a job: a header, (address, stride) for each array, and the steps.
 (
-    _NEXT, _STOP, _TILE, _END, _SCRATCH_AT, _SCRATCH_STRIDE, _SLOTS_AT, _SLOT_STRIDE,
-    _SPAN, _ROWS, _N_SLOTS, _ARRAYS,
+    _NEXT, _TILE, _END, _SCRATCH_AT, _SCRATCH_STRIDE, _SLOTS_AT, _SLOT_STRIDE,
+    _STOP, _SPAN, _ROWS, _N_SLOTS, _ARRAYS,
 ) = range(12)  # fmt: skip
 _CODE = _ARRAYS + 2 * _MAX_ARRAYS
 _WORD = np.dtype(np.int64)
+
+
+@functools.cache
+def worker() -> int:
+    """The kernel that does a job. Its arguments are the job and the number of the thread."""
+    return _work(_WORD)
 
 
 @kernel
 def _work(word: np.dtype) -> Any:
     """Claim spans until none is left, and run every step on each of their tiles."""
 
-    def body(job: Integers, worker: int) -> None:
-        scratch = job[_SCRATCH_AT] + worker * job[_SCRATCH_STRIDE]
+    def body(job: Integers, thread: int) -> None:
+        scratch = job[_SCRATCH_AT] + max(thread, 0) * job[_SCRATCH_STRIDE]
+        slots, width = doubles_at(job[_SLOTS_AT]), job[_SLOT_STRIDE] // 8
+        own = job[_N_SLOTS] if thread == ALONE else 0
+        if own:
+            job[_NEXT] = 0
+        for i in range(own * width):
+            slots[i] = 0.0
         while True:
             span = _claim(job)
             if span >= job[_STOP]:
-                return
+                break
             totals = job[_SLOTS_AT] + span % job[_N_SLOTS] * job[_SLOT_STRIDE]
             stop = min((span + 1) * job[_SPAN], job[_ROWS])
             for first in range(span * job[_SPAN], stop, job[_TILE]):
                 count = min(job[_TILE], stop - first)
                 for step in range(_CODE, job[_END], _STEP):
                     _call(job + step, job + _ARRAYS, first, (0, scratch, totals, count))
+        for slot in range(1, own):
+            for i in range(width):
+                slots[i] += slots[slot * width + i]
 
     return body
 
@@ -211,8 +288,7 @@ def _call(context: Any, step: Any, arrays: Any, first: Any, bases: Any) -> Any:
             builder.add(at(step, i), builder.load(builder.gep(table, [at(step, i + 1)])))
             for i in range(1, _STEP, 2)
         ]
-        function = ir.FunctionType(ir.VoidType(), [word] * _MAX_ARGUMENTS)
-        builder.call(builder.inttoptr(at(step, 0), function.as_pointer()), values)
+        emit_call(builder, at(step, 0), values)
         return context.get_dummy_value()
 
     return types.none(step, arrays, first, bases), lower

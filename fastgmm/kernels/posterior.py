@@ -73,7 +73,10 @@ def softmax(real: np.dtype) -> Callable[..., None]:
 
 @kernel
 def hardmax(real: np.dtype) -> Callable[..., None]:
-    """labels[i] is the first c with the greatest l[c, i]; r[c, i] is w[i] there and 0 elsewhere."""
+    """labels[i] is the first c with the greatest l[c, i]; r[c, i] is w[i] there and 0 elsewhere.
+
+    The log-likelihood is that of the rows together with their labels.
+    """
     W, bottom = cpu.wide(real), lowest(real)
 
     def body(
@@ -97,6 +100,6 @@ def hardmax(real: np.dtype) -> Callable[..., None]:
                 miss = label - float(c)
                 store(r + (c * pitch + i), if_greater(miss * miss, 0.0, 0.0, weight), 0)
             store(labels + i, label, 0)
-            add_row_sums(totals, if_greater(top, bottom, 0.0, 1.0), 1)
+            add_row_sums(totals, stack(if_greater(top, bottom, 0.0, 1.0), weight * top), 2)
 
     return body

@@ -6,7 +6,6 @@ aborts when two Python threads enter it. In both cases the calling thread does a
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import multiprocessing
 import os
@@ -17,13 +16,11 @@ from typing import Any
 import joblib
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
+from fastgmm.kernels.calls import address, function, invoke
 from fastgmm.kernels.compilation import compile_cached
 
-_Worker = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 _region = threading.Lock()
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 
@@ -58,27 +55,17 @@ def available() -> int:
 def run(worker: int, job: np.ndarray, n_threads: int) -> None:
     """Call the C function `worker(job, thread)` on up to `n_threads` threads, without the GIL."""
     if n_threads == 1 or not _region.acquire(blocking=False):
-        _Worker(worker)(job.ctypes.data, 0)
+        function(worker, 2, False)(address(job), 0)
         return
     try:
         fan_out, before = _fan_out(), numba.get_num_threads()
         numba.set_num_threads(min(n_threads, numba.config.NUMBA_NUM_THREADS))
         try:
-            fan_out(worker, job.ctypes.data, n_threads)
+            fan_out(worker, address(job), n_threads)
         finally:
             numba.set_num_threads(before)
     finally:
         _region.release()
-
-
-@intrinsic
-def _call_worker(context: Any, worker: Any, job: Any, thread: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        function = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
-        builder.call(builder.inttoptr(args[0], function.as_pointer()), args[1:])
-        return context.get_constant(types.int64, 0)
-
-    return types.int64(types.int64, types.int64, types.int64), lower
 
 
 @functools.cache
@@ -86,7 +73,7 @@ def _fan_out() -> Any:
     def fan_out(worker: int, job: int, n_threads: int) -> int:
         failures = 0  # always 0: the sum keeps Numba from removing a loop that stores nothing
         for thread in numba.prange(n_threads):
-            failures += _call_worker(worker, job, thread)
+            failures += invoke(worker, (job, np.int64(thread)))
         return failures
 
     signature = types.int64(types.int64, types.int64, types.int64)

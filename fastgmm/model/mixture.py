@@ -8,16 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from fastgmm.kernels import parameters
+from fastgmm.kernels.calls import call, doubles
 from fastgmm.model.covariance import SPHERICAL, Array, Covariance
 from fastgmm.model.tile import FLOAT32, FLOAT64
 
-# Rounding errors grow by the square of a distance from the centre of a sum, measured in units of
-# the thinnest direction. These limits keep a covariance right to about 1e-9, or 1e-4 in float32.
-_MOST_GROWTH = {FLOAT64: 1e7, FLOAT32: 200.0}
-_NEAR = 4.0**2  # this close to its centre, in standard deviations, a sum is as good as it gets
-# What float32 lanes can serve to about 1e-4: a variance over the variance that remains when the
-# other features are known, the same for a squared mean, and the range of the variances.
-_FLOAT32_CONDITION, _FLOAT32_OFFSET, _FLOAT32_RANGE = 1e4, 1e7, 1e20
 _SAMPLE_NUMBERS = 1 << 16
 
 
@@ -44,59 +39,34 @@ class Mixture:
         scale = ones / math.sqrt(variance)
         return cls(SPHERICAL, ones / len(ones), centres, variance * ones, scale, 0 * ones)
 
-    def moved(self, means: Array) -> Mixture:
-        """The same with other means."""
-        moved = Mixture(
-            self.kind, self.weights, means, self.covariances, self.factors, self.log_weights
-        )
-        moved.__dict__["constants"] = self.constants  # a tenth of a small k-means iteration
-        return moved
-
     @cached_property
-    def origin(self) -> Array:
-        """The mean of the mixture; exact in a feature that all components agree on."""
-        heaviest = self.means[self.weights.argmax()]
-        return heaviest + np.einsum("k,kd->d", self.weights, self.means - heaviest)
+    def _description(self) -> tuple[Array, Array]:
+        k, d = self.means.shape
+        constants, origin = np.empty(k), np.empty(d)
+        own = map(doubles, (self.weights, self.log_weights, self.means, self.factors))
+        call(parameters.describe(FLOAT64), self.kind.form(k, d), *own, False, constants, origin)
+        return constants, origin
 
-    @cached_property
+    @property
     def constants(self) -> Array:
         """The weighted log-density of each component at its mean."""
-        d = self.means.shape[1]
-        log_determinants = self.kind.log_determinants(self.factors, d)
-        return self.log_weights + log_determinants - d / 2 * math.log(2 * math.pi)
+        return self._description[0]
+
+    @property
+    def origin(self) -> Array:
+        """The mean of the mixture."""
+        return self._description[1]
+
+    def assess(self, offsets: Array) -> int:
+        """The flags of `parameters.assess`, for sums that were centred `offsets` from the means."""
+        (k, d), findings = self.means.shape, np.empty(1, np.int64)
+        own = map(doubles, (self.weights, self.means, self.covariances, self.factors, offsets))
+        call(parameters.assess(FLOAT64), self.kind.form(k, d), *own, np.empty(2 * d), findings)
+        return int(findings[0])
 
     @cached_property
-    def _sharpness(self) -> Array:
-        return self.kind.precision_diagonals(self.factors)
-
-    def tolerates(self, offsets: Array, real: np.dtype) -> bool:
-        """Whether sums in `real`, centred `offsets` (k, d) from the means, keep enough digits."""
-        with np.errstate(over="ignore"):
-            squares, k = offsets**2, len(self.weights)
-            if self.kind.sharing(k) > 1:  # a light component adds little error to a shared sum
-                squares *= np.clip(k * self.weights, 1e-4, 1)[:, None]
-            near = squares <= _NEAR * self.kind.variances(self.covariances)
-            return bool(
-                near.all() or (near | (squares * self._sharpness <= _MOST_GROWTH[real])).all()
-            )
-
-    @cached_property
-    def suits_float32(self) -> bool:
-        variances = self.kind.variances(self.covariances)
-        return bool(
-            variances.min() > 1 / _FLOAT32_RANGE
-            and variances.max() < _FLOAT32_RANGE
-            and (variances * self._sharpness).max() < _FLOAT32_CONDITION
-            and (np.abs(self.means) * np.sqrt(self._sharpness)).max() ** 2 < _FLOAT32_OFFSET
-        )
-
-    def arithmetic(self, dtype: np.dtype) -> tuple[np.dtype, bool]:
-        """For rows of `dtype`: the type of the lanes, and whether to do without a common origin."""
-        shares_origin = self.kind.sharing(len(self.means)) > 1
-        for real in (FLOAT32, FLOAT64) if dtype == FLOAT32 and self.suits_float32 else (FLOAT64,):
-            if not shares_origin or self.tolerates(self.means - self.origin, real):
-                return real, False
-        return FLOAT64, True
+    def findings(self) -> int:
+        return self.assess(np.zeros(self.means.shape))
 
     def rounded(self, dtype: np.dtype) -> tuple[Array, Array, Array, Array]:
         """The weights, means, covariances and factors in `dtype`, or float64 if need be.
@@ -109,7 +79,9 @@ class Mixture:
         covariances = self.covariances.astype(dtype)
         if dtype == FLOAT32:
             rounding = self.means.shape[1] * np.finfo(dtype).eps
-            thin = (variances * self._sharpness - 1).sum(axis=1) * rounding > 0.5
+            thin = (variances * self.kind.precision_diagonals(self.factors) - 1).sum(
+                axis=1
+            ) * rounding > 0.5
             self.kind.variances(covariances)[thin] *= 1 + 2 * rounding
         return (
             self.weights.astype(dtype),

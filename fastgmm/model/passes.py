@@ -8,11 +8,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastgmm.kernels import posterior, tiles
+from fastgmm.kernels.calls import doubles
+from fastgmm.kernels.driver import ROW_IN, Script
+from fastgmm.kernels.parameters import KEPT_32, KEPT_64, ORIGIN_32, ORIGIN_64, SUITS_32, describe
+from fastgmm.kernels.update import collect
 from fastgmm.model.covariance import SPHERICAL, Array, Covariance
 from fastgmm.model.mixture import Mixture
-from fastgmm.model.statistics import TINY, Statistics
+from fastgmm.model.statistics import Statistics
 from fastgmm.model.steps import diagonal_moments
-from fastgmm.model.tile import FLOAT32, FLOAT64, Block, Tile
+from fastgmm.model.tile import FACTORS, FLOAT32, FLOAT64, LOG_WEIGHTS, MEANS, WEIGHTS, Block, Tile
 
 Output = Literal["scores", "labels", "probabilities", "distances"]
 
@@ -33,7 +37,22 @@ class Plan(NamedTuple):
     def of(cls, mixture: Mixture, dtype: np.dtype) -> Plan:
         """The fastest that is accurate for this mixture and rows of this type."""
         k, d = mixture.means.shape
-        return cls(mixture.kind, k, d, *mixture.arithmetic(dtype))
+        plain = cls(mixture.kind, k, d, FLOAT64, False)
+        if dtype == FLOAT64 and not mixture.kind.shares_origin:
+            return plain
+        return plain.adapted(mixture.findings, dtype)
+
+    def adapted(self, findings: int, dtype: np.dtype) -> Plan:
+        """`of` for a mixture of this type and size with these findings."""
+        if not self.kind.shares_origin or self.k == 1:
+            findings |= ORIGIN_32 | ORIGIN_64
+        narrow = dtype == FLOAT32 and findings & SUITS_32 and findings & ORIGIN_32
+        return Plan(*self[:3], FLOAT32 if narrow else FLOAT64, not findings & ORIGIN_64)
+
+    def sufficed(self, findings: int) -> bool:
+        """Whether its sums kept enough digits for the update with these findings."""
+        needed = KEPT_64 if self.real == FLOAT64 else KEPT_32 | SUITS_32
+        return findings & needed == needed
 
     @classmethod
     def safest(cls, mixture: Mixture) -> Plan:
@@ -52,69 +71,65 @@ class _Pass:
     """The steps up to the responsibilities, which are all or nothing if there is no `floor`."""
 
     def __init__(self, plan: Plan, floor: float | None, keep_distances: bool = False) -> None:
-        self._tile = tile = Tile(plan.real, plan.d, plan.k, long=plan.kind.likes_long_tiles(plan.k))
-        self._hard = floor is None
-        self._bind_distances = plan.kind.add_distances(tile, plan.careful)
+        kind, k, d, real, careful = plan
+        self.tile = tile = Tile(real, d, k, long=kind.likes_long_tiles(k))
+        # Only differences choose a label, and small constants leave more digits to the distances.
+        hard, exact = floor is None, np.empty(k)
+        given = WEIGHTS, LOG_WEIGHTS, MEANS, FACTORS
+        tile.binding.add(describe(FLOAT64), kind.form(k, d), *given, hard, exact, tile.origin)
+        kind.add_distances(tile, careful)
         if keep_distances:
-            tile.add_output(tile.r, tile.k)
+            tile.add_output(tile.r, k)
         totals, self._place = tile.program.totals(posterior.N_TOTALS)
-        self._constants = np.full(tile.k + 1, floor or 0, tile.real)
-        step = (posterior.hardmax if self._hard else posterior.softmax)(tile.real)
-        tile.add(step, tile.r, tile.w, tile.pitch, tile.k, self._constants, tile.line, totals)
+        constants = tile.operand(exact, (k,), k + 1)
+        constants[..., k] = floor or 0
+        step = (posterior.hardmax if hard else posterior.softmax)(real)
+        tile.add(step, tile.r, tile.w, tile.pitch, k, constants, tile.line, totals)
 
     def n_bytes(self) -> int:
-        return self._tile.program.n_bytes
+        return self.tile.program.n_bytes + self.tile.binding.n_bytes
 
-    def bind(self, mixture: Mixture) -> None:
-        self._tile.program.reset()
-        self._bind_distances(mixture)
-        constants = mixture.constants
-        # Only differences choose a label, and small constants leave more digits to the distances.
-        self._constants[:-1] = constants - constants.max() if self._hard else constants
+    def _bind(self, mixture: Mixture, centres: Array) -> None:
+        given = mixture.weights, mixture.log_weights, mixture.means, mixture.factors, centres
+        self.tile.binding.run(*map(doubles, given))
 
 
 class StatisticsPass(_Pass):
     """The fused pass: distances, responsibilities and moments, a tile at a time.
 
     The moments are those that `kind` needs; with no `kind`, the scatter is left at zero. If `hard`,
-    each row goes wholly to its likeliest component.
+    each row goes wholly to its likeliest component. The script `reading` takes the totals, and
+    then the counts, means, scatter, sums and offsets to fill.
     """
 
     def __init__(self, plan: Plan, kind: Covariance | None, hard: bool) -> None:
         super().__init__(plan, None if hard else _NEGLIGIBLE[plan.real])
-        self._kind, self._careful, tile = kind, plan.careful, self._tile
-        self._moments = (
-            kind.add_moments(tile, plan.careful) if kind else diagonal_moments(tile, False)
-        )
+        self._kind, self._size, tile = kind or SPHERICAL, (plan.k, plan.d), self.tile
+        found = kind.add_moments(tile, plan.careful) if kind else diagonal_moments(tile, False)
+        at = np.concatenate([[self._place.start], found.zeroth, found.first.ravel()])
+        step = tile.d if found.about.shape[1] > 1 else 0
+        layout = at, found.second, found.record, found.centres, tile.d, found.about, step
+        self.reading = Script()
+        form = self._kind.form(*self._size)
+        self.reading.add(collect(plan.real), form, ROW_IN[0], *layout, *ROW_IN[1:])
+
+    def n_bytes(self) -> int:
+        return super().n_bytes() + self.reading.n_bytes
 
     def begin(self, mixture: Mixture, centres: Array) -> None:
         """Forget all rows. `mixture` will share out the next, and sums will be about `centres`."""
-        self.bind(mixture)
-        self._moments.centres[...] = centres
-        if self._moments.about is not None:
-            self._moments.about[...] = centres if self._careful else mixture.origin
+        self.tile.program.reset()
+        self._bind(mixture, centres)
 
     def add(self, block: Block, n_threads: int) -> None:
-        self._tile.run(block, n_threads)
+        self.tile.run(block, n_threads)
 
-    @np.errstate(all="ignore")  # the caller judges what overflowed
     def result(self) -> Measured:
-        totals, moments, kind = self._tile.program.sum(), self._moments, self._kind
-        counts = moments.zeroth(totals)
-        counts[counts <= TINY * counts.sum()] = 0
-        offsets = moments.first(totals) / np.where(counts > 0, counts, np.inf)[:, None]
-        means = moments.centres + offsets
-        if moments.about is not None:
-            offsets += moments.centres.astype(FLOAT64) - moments.about
-        if kind:
-            scatter = moments.second(totals)
-            scatter -= kind.outer(counts, offsets)
-        else:
-            kind, scatter = SPHERICAL, np.zeros_like(counts)
-        lost, log_likelihood, entropy, _ = totals[self._place].tolist()
-        statistics = Statistics(kind, counts, means, scatter, log_likelihood, entropy)
-        overflowed = lost and self._tile.real == FLOAT32
-        return Measured(statistics, offsets + np.inf if overflowed else offsets)
+        kind, size = self._kind, self._size
+        parts = np.empty(size[0]), np.empty(size), np.empty(kind.shape(*size))
+        sums, offsets = np.empty(2), np.empty(size)
+        self.reading.run(self.tile.program.sum(), *parts, sums, offsets)
+        return Measured(Statistics(kind, *parts, *sums.tolist()), offsets)
 
 
 class RowsPass(_Pass):
@@ -127,30 +142,39 @@ class RowsPass(_Pass):
         elif output == "probabilities":  # down to the least normal number, for those who take logs
             floor = math.log(np.finfo(plan.real).tiny) + 1
         super().__init__(plan, floor, keep_distances=output == "distances")
+        self._mixture: Mixture | None = None
         if output == "probabilities":
-            self._tile.add_output(self._tile.r, plan.k)
+            self.tile.add_output(self.tile.r, plan.k)
         elif output != "distances":
-            self._tile.add_output(self._tile.line, 1)
+            self.tile.add_output(self.tile.line, 1)
+
+    def bind(self, mixture: Mixture) -> None:
+        if mixture is not self._mixture:  # mixtures never change
+            self._bind(mixture, mixture.means)
+            self._mixture = mixture
 
     def fill(self, X: Array, out: Array, n_threads: int) -> bool:
         """Write the results for X. False if a row is not finite, or too far away to measure."""
-        self._tile.program.reset()
-        self._tile.run(Block(X), n_threads, out)
-        return not self._tile.program.slots[:, self._place.start + posterior.LOST].any()
+        self.tile.program.reset()
+        self.tile.run(Block(X), n_threads, out)
+        return not self.tile.program.sum()[self._place.start + posterior.LOST]
 
 
 class RangePass:
     """The least and greatest value of each feature, among rows of positive weight."""
 
     def __init__(self, real: np.dtype, d: int) -> None:
-        self._tile = tile = Tile(real, d, 1, initial=-np.inf)
+        self.tile = tile = Tile(real, d, 1, initial=-np.inf)
         totals, self._place = tile.program.totals(2 * d)
         tile.add(tiles.extremes(real), tile.x, tile.w, tile.pitch, d, totals)
 
+    def n_bytes(self) -> int:
+        return self.tile.program.n_bytes
+
     def add(self, block: Block, n_threads: int) -> None:
-        self._tile.run(block, n_threads)
+        self.tile.run(block, n_threads)
 
     def result(self) -> tuple[Array, Array]:
         """(least, greatest). Both are infinite in a feature with any value that is not finite."""
-        top = self._tile.program.slots[:, self._place].max(axis=0)
+        top = self.tile.program.used()[:, self._place].max(axis=0, initial=-np.inf)
         return -top[1::2], top[::2]

@@ -8,9 +8,6 @@ import numpy as np
 
 from fastgmm.model.covariance import Array, Covariance
 
-# A component with less than this share of the weight is empty.
-TINY = 1e-18
-
 
 @dataclass(frozen=True, eq=False)
 class Statistics:

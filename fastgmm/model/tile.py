@@ -8,13 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.kernels import cpu, tiles
-from fastgmm.kernels.driver import COUNT, ROW_IN, Argument, Program, Relative
+from fastgmm.kernels.driver import COUNT, ROW_IN, Argument, Program, Relative, Script
+from fastgmm.kernels.parameters import place
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 _FEATURE_BYTES = 4096  # a feature's rows: enough to pay for the sum across lanes that ends a loop
 _CACHE_BYTES = 512 << 10  # what the rows of a tile may take of a level 2 cache
 _ONE = np.ones(1)
+# What a tile's `binding` is given: a mixture, and the centres of the moments.
+WEIGHTS, LOG_WEIGHTS, MEANS, FACTORS, CENTRES = ROW_IN[:5]
 
 
 class Block(NamedTuple):
@@ -43,6 +46,7 @@ class Tile:
 
     `r` has a line for each of `k` components, and `line` is one more. `d` is the padded feature
     count; all padding is zero. A `long` tile has twice the rows, if the cache allows.
+    `binding` copies a mixture to where the kernels read it, and its mean to `origin`.
     """
 
     def __init__(
@@ -59,6 +63,7 @@ class Tile:
         self.rows = max(wide, room // wide * wide)
         self.pitch = self.rows + 64 // real.itemsize  # off a power of two, to spread cache sets
         self.program = Program(self.rows, work=16 * n_features + 32 * k, initial=initial)
+        self.binding, self.origin = Script(), np.zeros(n_features)
         self.x, self.r = self.lines(self.d), self.lines(self.grouped_k)
         self.w, self.line = self.lines(1), self.lines(1)
         self.index = self.program.scratch(8 * self.pitch)  # of the rows that a kernel picks
@@ -70,9 +75,23 @@ class Tile:
         """Reserve scratch memory for `count` numbers a row."""
         return self.program.scratch(count * self.pitch * self.real.itemsize)
 
-    def operand(self, shape: tuple[int, ...], *padded: int) -> np.ndarray:
-        """An array for kernels to read: the corner of a larger one that is otherwise zero."""
-        return np.zeros(padded or shape, self.real)[tuple(map(slice, shape))]
+    def operand(
+        self,
+        source: Argument,
+        shape: tuple[int, ...],
+        *padded: int,
+        shared: bool = False,
+        squared: bool = False,
+    ) -> np.ndarray:
+        """An array for kernels to read, into whose corner `binding` copies `source`.
+
+        The rest is zero. If `shared`, the source has one row, which serves for all.
+        """
+        operand = np.zeros((1, 1, *(padded or shape))[-3:], self.real)
+        steps = (stride // operand.itemsize for stride in operand.strides[:2])
+        sizes = (1, 1, *shape)[-3:]
+        self.binding.add(place(self.real), source, *sizes, shared, squared, operand, *steps)
+        return operand
 
     def add(self, address: int, *arguments: Argument, work: int = 0) -> None:
         self.program.add(address, *arguments, COUNT)
@@ -83,18 +102,16 @@ class Tile:
         self._store = self.program.add(), values, count
 
     def run(self, block: Block, n_threads: int, out: np.ndarray | None = None) -> None:
+        self.program.run(self.arrays(block, out), n_threads)
+
+    def arrays(self, block: Block, out: np.ndarray | None = None) -> list[np.ndarray]:
+        """Make the program ready for a block, and return what to run it on."""
         X, weights = block
-        layout = (
-            X.dtype,
-            X.strides,
-            weights is None,
-            None if out is None else (out.dtype, out.strides),
-        )
+        layout = X.dtype, X.strides, weights is None, out is None or (out.dtype, out.strides)
         if layout != self._layout:
             self._connect(block, out)
             self._layout = layout
-        arrays = [X, X if weights is None else weights]
-        self.program.run(arrays if out is None else [*arrays, out], n_threads)
+        return [X, X if weights is None else weights, X if out is None else out]
 
     def _connect(self, block: Block, out: np.ndarray | None) -> None:
         """Choose the kernels that suit the types and strides of the caller's arrays."""

@@ -18,7 +18,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 from fastgmm import BayesianGaussianMixture, GaussianMixture
-from tests.helpers import ROOT, assert_same_bits, blobs, each_estimator, each_kind, same_partition
+from tests.helpers import (
+    ROOT,
+    assert_same_bits,
+    blobs,
+    each_estimator,
+    each_of_their_kinds,
+    same_partition,
+)
 
 
 def assert_same_model(ours, theirs, X):
@@ -35,7 +42,7 @@ def both(cls, X, **options):
 
 
 @each_estimator
-@each_kind
+@each_of_their_kinds
 @pytest.mark.parametrize("seed", range(4))
 def test_same_seed_same_model(cls, kind, seed):
     X = datasets.load_wine().data[:, :5] if seed % 2 else blobs(3000, 4, 6, spread=1.5)[0]
@@ -56,7 +63,7 @@ def test_other_starts_reach_the_same_model(method):
     assert_allclose(ours.means_, theirs.means_, rtol=1e-6)
 
 
-@each_kind
+@each_of_their_kinds
 @pytest.mark.parametrize("prior", ["dirichlet_process", "dirichlet_distribution"])
 def test_priors(kind, prior):
     covariance = {"diag": np.array([1.0, 2, 3]), "spherical": 2.0}.get(kind, np.eye(3) + 0.2)
@@ -78,7 +85,7 @@ def test_priors(kind, prior):
     assert_same_model(*models, X)
 
 
-@each_kind
+@each_of_their_kinds
 def test_information_criteria(kind):
     X = blobs()[0]
     ours, theirs = both(GaussianMixture, X, n_components=3, covariance_type=kind, random_state=0)

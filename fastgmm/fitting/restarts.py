@@ -30,8 +30,7 @@ def best_run(starts: Starts, rule: Rule, settings: Settings, checkpoint: Checkpo
         progress.begin(search.start)
         run = search.run or settings.warm or starts.make(settings.method, settings.given, rule)
         for latest in _iterate(starts, rule, run, settings):
-            if len(latest.bounds) > len(run.bounds):
-                progress.iteration(len(latest.bounds), latest.bound - run.bound)
+            progress.iterations(latest.bounds, len(run.bounds), run.bound)
             run = latest
             if checkpoint:
                 checkpoint.save(replace(search, run=run))
