@@ -12,6 +12,7 @@ import numpy as np
 from fastgmm.data.rows import Profile, Rows
 from fastgmm.data.sampling import sample, sample_size
 from fastgmm.fitting.em import Run, step
+from fastgmm.fitting.explore import Explorer
 from fastgmm.fitting.kmeans import KMeans
 from fastgmm.fitting.rules import Rule
 from fastgmm.model.covariance import Array, Covariance
@@ -19,7 +20,7 @@ from fastgmm.model.mixture import Mixture
 from fastgmm.model.statistics import Statistics
 from fastgmm.model.tile import Block
 
-METHODS = ("kmeans", "k-means++", "random", "random_from_data")
+METHODS = ("kmeans", "k-means++", "random", "random_from_data", "search")
 _RANDOM_CELLS = 1 << 21  # responsibilities drawn at a time
 
 
@@ -55,7 +56,15 @@ class Starts:
 
     @cached_property
     def kmeans(self) -> KMeans:
-        return KMeans(self.rows, sample(self.rows, self.profile, self._size, self.seed))
+        return KMeans(self.rows, self._sample)
+
+    @cached_property
+    def _sample(self) -> Block:
+        return sample(self.rows, self.profile, self._size, self.seed)
+
+    def explorer(self, ridge: Array) -> Explorer:
+        seed = int(self._random.randint(2**31))
+        return Explorer(self.rows.of(self._sample), self.kmeans, ridge, seed)
 
     @cached_property
     def overall(self) -> Statistics:
@@ -96,7 +105,11 @@ class Starts:
         kmeans = self.kmeans
         if method == "kmeans":
             return self._partition(kmeans.refine(kmeans.seeds(self._k, self._random)), rule)
-        if method == "random":
+        if method == "search":
+            found = self.explorer(rule.ridge).best(self.kind, self._k, self.rows.n_threads)
+            assert found.statistics is not None
+            statistics = found.statistics
+        elif method == "random":
             statistics = self._random_shares()
         else:
             seeds = (

@@ -1,0 +1,32 @@
+"""Components that rest on too few rows to estimate their covariance.
+
+The likelihood has no upper bound: a component can gain any amount by closing in on a few rows that
+are equal in some column, or lie in a plane. Such a fit says nothing about the data.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastgmm.model.covariance import Array
+from fastgmm.model.mixture import Mixture
+
+_MANY = 30  # so many rows, and 3 for each that is needed, do not share a value by chance
+_THIN = 1000.0  # the average component's variance over its own, in some direction
+
+
+def collapsed(mixture: Mixture, n_rows: float) -> Array:
+    """For each component, whether it has collapsed, in a fit to so many rows."""
+    kind, (k, d) = mixture.kind, mixture.means.shape
+    needed = 1 + (d if kind.rank == 2 else 1)  # rows that can have a covariance that is regular
+    if kind.sharing(k) > 1:  # each mean uses up a row
+        return np.full(k, n_rows - k < needed)
+    rows, many = mixture.weights * n_rows, max(_MANY, 3 * needed)
+    if rows.min() >= many:
+        return np.zeros(k, bool)
+    # A direction in which all are thin belongs to the data: a constant or a repeated column.
+    average = (kind.per_scatter(mixture.weights) * mixture.covariances).sum(axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratios = (kind.precisions(mixture.factors) * average).reshape(k, -1)
+        thinness = ratios.sum(axis=1) - d if kind.rank == 2 else ratios.max(axis=1)
+    return (rows < needed + 0.5) | ((rows < many) & ~(thinness < _THIN))
