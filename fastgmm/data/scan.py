@@ -19,7 +19,7 @@ from fastgmm.data.joined import Column, Joined
 from fastgmm.data.parts.base import Part
 from fastgmm.data.parts.npy import Npy
 from fastgmm.data.parts.objects import Chunks, Sliceable
-from fastgmm.data.table import block_rows
+from fastgmm.data.table import block_rows, is_dask
 from fastgmm.model.covariance import Array
 from fastgmm.model.tile import FLOAT32, FLOAT64
 
@@ -110,7 +110,7 @@ def as_scan(X: Any) -> Scan | None:
     """X as a scan, unless it is in memory."""
     if isinstance(X, Scan):
         return X
-    paths = isinstance(X, list | tuple) and X and all(map(_is_path, X))
+    paths = isinstance(X, list | tuple) and X and (all(map(_is_path, X)) or is_dask(X[0]))
     mapped = isinstance(X, np.memmap) and X.ndim == 2 and X.nbytes > _MAPPED_BYTES
     stored = mapped or (hasattr(type(X), "chunks") and hasattr(X, "shape"))  # h5py, zarr
     return (
@@ -125,6 +125,11 @@ def _is_path(source: Any) -> bool:
 
 
 def _check_source(source: Any) -> None:
+    if is_dask(source):
+        raise TypeError(
+            "A scan or a list would bring every row of a Dask collection to the client. Pass the "
+            "collection itself as X, and use Dask to choose columns or to join several."
+        )
     if isinstance(source, Iterator):
         raise TypeError(
             f"A {type(source).__name__} can be read only once, but a scan is read again and again. "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.lib import format as npy
@@ -24,14 +25,18 @@ def _empty(n: int, rows: Rows, mixture: Mixture, output: Output) -> Array:
     return np.empty(shape, np.int64 if output == "labels" else rows.table.dtype)
 
 
-def results(
-    rows: Rows, mixture: Mixture, output: Output, whole: Array | None = None
-) -> Iterator[tuple[Block, Array]]:
-    """Each block with its results, which are written into `whole` if that is given."""
+def _check_features(rows: Rows, mixture: Mixture) -> None:
     if rows.n_features != mixture.means.shape[1]:
         raise ValueError(
             f"X has {rows.n_features} features, but means_ has {mixture.means.shape[1]}."
         )
+
+
+def results(
+    rows: Rows, mixture: Mixture, output: Output, whole: Array | None = None
+) -> Iterator[tuple[Block, Array]]:
+    """Each block with its results, which are written into `whole` if that is given."""
+    _check_features(rows, mixture)
     fused = RowsPass(Plan.of(mixture, rows.dtype), output)
     fused.bind(mixture)
     start = 0
@@ -46,6 +51,12 @@ def results(
 
 
 def collect(rows: Rows, mixture: Mixture, output: Output) -> Array:
+    """The results for all rows; lazy if the rows are."""
+    _check_features(rows, mixture)
+    return rows.each(partial(_collect, mixture, output), _empty(0, rows, mixture, output))
+
+
+def _collect(mixture: Mixture, output: Output, rows: Rows) -> Array:
     n_rows = rows.table.n_rows
     if n_rows is None:
         return np.concatenate([out for _, out in results(rows, mixture, output)])
@@ -57,6 +68,11 @@ def collect(rows: Rows, mixture: Mixture, output: Output) -> Array:
 
 def write(rows: Rows, mixture: Mixture, output: Output, path: PathLike) -> Array:
     """Stream the results into a `.npy` file, and map it."""
+    if rows.table.remote:
+        raise ValueError(
+            "out would bring a result for every row of a Dask collection to the client. Leave it "
+            "out, and store the lazy result with to_zarr or dask.array.to_npy_stack."
+        )
     path = os.path.expanduser(path)
     if rows.table.includes(path):
         raise ValueError(f"out={path!r} would overwrite the rows that are being read.")
@@ -74,6 +90,12 @@ def write(rows: Rows, mixture: Mixture, output: Output, path: PathLike) -> Array
 
 def log_likelihood(rows: Rows, mixture: Mixture) -> tuple[float, float]:
     """The weighted sum of the rows' log-densities, and the sum of their weights."""
+    totals, weights = zip(*rows.total(partial(_log_likelihood, mixture)), strict=True)
+    check_total_weight(sum(weights))
+    return sum(totals), sum(weights)
+
+
+def _log_likelihood(mixture: Mixture, rows: Rows) -> list[tuple[float, float]]:
     total = weight = 0.0
     for (_, weights), scores in results(rows, mixture, "scores"):
         if weights is not None:
@@ -81,8 +103,7 @@ def log_likelihood(rows: Rows, mixture: Mixture) -> tuple[float, float]:
         with np.errstate(over="ignore"):
             total += float(scores.sum())
         weight += len(scores) if weights is None else float(weights.sum())
-    check_total_weight(weight)
-    return total, weight
+    return [(total, weight)]
 
 
 def _fill_far(X: Array, mixture: Mixture, output: Output, out: Array, n_threads: int) -> None:

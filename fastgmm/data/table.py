@@ -42,6 +42,8 @@ class Table(ABC):
     seekable = False  # whether `take` works
     parsed = False  # whether reading it is so slow that a fit should do it once
     read_ahead = False  # whether another thread should read while this one computes
+    remote = False  # whether the rows stay where they are, so that `blocks` does not work
+    weight_before = 0.0  # of the rows that precede these, if they are part of a larger table
 
     @abstractmethod
     def blocks(self, size: int) -> Iterator[Array]:
@@ -71,12 +73,12 @@ class Sliced(Table):
 
     seekable = True
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, dtype: np.dtype | None = None) -> None:
         self.names = column_names(source)
         self.n_rows, self.n_columns = source.shape
         head = by_position(source)[:1]
         converted = np.asarray(head)
-        self.dtype = working_dtype(converted.dtype)
+        self.dtype = working_dtype(converted.dtype if dtype is None else dtype)
         if source.shape[0] <= block_rows(self.n_columns):
             source = numbers(by_position(source)[:], self)
         else:
@@ -110,6 +112,13 @@ def in_memory(X: Any) -> Sliced:
         # Lists become arrays. Sparse, empty and misshapen input gets scikit-learn's own errors.
         X = check_array(X, dtype=[FLOAT64, FLOAT32], ensure_all_finite=False, input_name="X")
     return Sliced(X)
+
+
+def is_dask(source: Any) -> bool:
+    """Only an object with Dask's protocol causes Dask to be imported."""
+    if not hasattr(type(source), "__dask_graph__"):
+        return False
+    return hasattr(source, "to_delayed") or source.__dask_graph__() is not None  # as xarray does
 
 
 def column_names(source: Any) -> list[Any] | None:

@@ -15,7 +15,7 @@ from fastgmm.data.progress import Progress
 from fastgmm.data.rows import Rows, checked_weights
 from fastgmm.data.scan import as_scan
 from fastgmm.data.spool import Spooled
-from fastgmm.data.table import Table, in_memory
+from fastgmm.data.table import Table, in_memory, is_dask
 from fastgmm.estimators import validation as check
 from fastgmm.kernels import threads
 from fastgmm.model.covariance import Array
@@ -48,6 +48,34 @@ class Reader(BaseEstimator):
         Say whether they will be read `again`, and whether in another order (`seek`).
         """
         check.check_parameters(self, {"n_threads": check.THREADS})
+        n_threads = (
+            int(self.n_threads) if self.n_threads and self.n_threads > 0 else threads.available()
+        )
+        progress = Progress(self.verbose, self.verbose_interval, patient=not again)
+        rows: Rows
+        if is_dask(X):
+            from fastgmm.data.cluster.rows import ClusterRows, Collection
+
+            if seek:
+                raise ValueError(
+                    "Mini-batch EM takes its batches one after another from all over X, which "
+                    "would bring the rows of a Dask collection to the client. Use batch_size=None, "
+                    "or pass the files to fit as a path."
+                )
+            collection = Collection(X)
+            validate_data(self, collection.header, reset=reset, skip_check_array=True)
+            rows = ClusterRows(collection, sample_weight, n_threads, progress, again)
+        else:
+            rows = Rows(*self._local(X, sample_weight, reset, again, seek), n_threads, progress)
+        try:
+            yield rows
+        finally:
+            progress.clear()
+            rows.table.close()
+
+    def _local(
+        self, X: Any, sample_weight: Weights, reset: bool, again: bool, seek: bool
+    ) -> tuple[Table, Array | None]:
         table: Table
         if (scan := as_scan(X)) is None:
             table = in_memory(X)
@@ -66,15 +94,7 @@ class Reader(BaseEstimator):
         weights = None if table.weighted else checked_weights(sample_weight, table.n_rows)
         if scan and ((again and table.parsed) or (seek and not table.seekable)):
             table = Spooled(table, scan.temp_dir)
-        n_threads = (
-            int(self.n_threads) if self.n_threads and self.n_threads > 0 else threads.available()
-        )
-        progress = Progress(self.verbose, self.verbose_interval, patient=not again)
-        try:
-            yield Rows(table, weights, n_threads, progress)
-        finally:
-            progress.clear()
-            table.close()
+        return table, weights
 
     def _check_columns(self, table: Table, reset: bool) -> None:
         d = table.n_columns - table.weighted

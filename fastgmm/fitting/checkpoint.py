@@ -36,6 +36,11 @@ def digest(arrays: Iterable[Any]) -> str:
     return total.hexdigest()
 
 
+def _content(rows: Rows) -> str:
+    parts = (part for block in rows.blocks() for part in block if part is not None)
+    return digest(part.astype(np.float64, copy=False) for part in parts)
+
+
 class Checkpoint:
     """Opens the file, or begins it. `random` is set back to where the first attempt began."""
 
@@ -43,8 +48,7 @@ class Checkpoint:
         self, path: PathLike, rows: Rows, settings: Mapping[str, str], random: np.random.RandomState
     ) -> None:
         self._path, self._random, self._due = path, random, 0.0
-        parts = (part for block in rows.blocks() for part in block if part is not None)
-        content = digest(part.astype(np.float64, copy=False) for part in parts)
+        content = hashlib.sha256(rows.total(_content).encode()).hexdigest()
         data = f"{rows.n_features} {rows.table.dtype} {content}"
         state = archive.random_state_to_json(random)
         self._header = {"data": data, "settings": dict(settings), "first_random_state": state}

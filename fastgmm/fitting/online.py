@@ -45,6 +45,11 @@ def parts(
     if half_life is None or profile.total <= _LONG * half_life or profile.n_rows <= _LEAST_PIECE:
         yield rows, profile
         return
+    if rows.table.remote:
+        raise ValueError(
+            f"This Dask collection is over {_LONG} half-lives long, so partial_fit would have to "
+            "bring its rows to the client in order. Pass shorter pieces, such as its partitions."
+        )
     if not has_model:  # the start should see all of a first chunk
         yield rows, profile
     size = max(_LEAST_PIECE, int(half_life / 2 * profile.n_rows / profile.total))
