@@ -115,10 +115,10 @@ def in_memory(X: Any) -> Sliced:
 
 
 def is_dask(source: Any) -> bool:
-    """Only an object with Dask's protocol causes Dask to be imported."""
+    """Told without importing Dask. An xarray object has the protocol even if it is in memory."""
     if not hasattr(type(source), "__dask_graph__"):
         return False
-    return hasattr(source, "to_delayed") or source.__dask_graph__() is not None  # as xarray does
+    return hasattr(source, "to_delayed") or source.__dask_graph__() is not None
 
 
 def column_names(source: Any) -> list[Any] | None:

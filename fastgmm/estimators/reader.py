@@ -62,7 +62,7 @@ class Reader(BaseEstimator):
                     "would bring the rows of a Dask collection to the client. Use batch_size=None, "
                     "or pass the files to fit as a path."
                 )
-            collection = Collection(X)
+            collection = Collection(X, again)
             validate_data(self, collection.header, reset=reset, skip_check_array=True)
             rows = ClusterRows(collection, sample_weight, n_threads, progress, again)
         else:

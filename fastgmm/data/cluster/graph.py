@@ -28,13 +28,16 @@ class Chunks:
     sizes: list[int] | None  # rows in each, if known
 
     @classmethod
-    def of(cls, collection: Any) -> Chunks:
+    def of(cls, collection: Any, may_merge: bool = True) -> Chunks:
+        """The optimiser joins a frame's small partitions into fewer, if it `may_merge` them."""
         delayed = collection.to_delayed()
         if isinstance(collection, da.Array):
             grid, sizes = delayed.reshape(len(delayed), -1).tolist(), collection.chunks[0]
             # The optimiser drops futures, and a cluster forgets a chunk whose future is gone.
             held = {k: v for k, v in collection.dask.items() if isinstance(v, TaskRef)}
         else:
+            if not may_merge and len(delayed) != collection.npartitions:
+                delayed = collection.simplify().to_delayed(optimize_graph=False)
             grid, sizes, held = [[partition] for partition in delayed], [np.nan], {}
         return cls(
             dict(grid[0][0].dask) | held,

@@ -29,11 +29,12 @@ class Collection(Table):
 
     remote = True
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, again: bool) -> None:
+        """Unless it is to be read `again`, results for rows must line up with its partitions."""
         self.header = _header(X)
         self.names, self.n_columns = column_names(self.header), self.header.shape[1]
         self.dtype = working_dtype(np.asarray(self.header).dtype)
-        self.use(Chunks.of(X))
+        self.use(Chunks.of(X, may_merge=again))
 
     def use(self, chunks: Chunks) -> None:
         self.chunks, self.n_rows = chunks, None if chunks.sizes is None else sum(chunks.sizes)
@@ -65,7 +66,7 @@ class ClusterRows(Rows):
     def each(self, function: Callable[[Rows], Array], like: Array) -> Any:
         """A lazy array, with a chunk for each chunk of rows."""
         graph, tasks = self._tasks("each", self._job(function, like[:0]), like.ndim)
-        sizes = self.table.chunks.sizes or [np.nan] * len(tasks)
+        sizes: Sequence[float] = self.table.chunks.sizes or [np.nan] * len(tasks)
         chunks = (tuple(sizes), *((length,) for length in like.shape[1:]))
         return da.Array(graph | keyed(tasks), tasks[0].key[0], chunks, meta=like[:0])
 
@@ -122,7 +123,7 @@ class ClusterRows(Rows):
 
 def _header(X: Any) -> Any:
     """An array or frame with the columns of X and no rows."""
-    meta = getattr(X, "_meta", None) if hasattr(X, "to_delayed") else None
+    meta: Any = getattr(X, "_meta", None) if hasattr(X, "to_delayed") else None
     if not (isinstance(meta, np.ndarray) or hasattr(meta, "iloc")):
         raise TypeError(
             f"A Dask X must be a data frame or an array of dense NumPy chunks, but is {X!r:.200}."
@@ -132,7 +133,7 @@ def _header(X: Any) -> Any:
             f"Expected 2D input, but the Dask X has {X.ndim} dimension(s). For a single feature, "
             "pass X[:, None] or X.to_frame()."
         )
-    d = X.shape[1] if isinstance(X, da.Array) else meta.shape[1]
+    d = X.shape[1] if isinstance(X, da.Array) else len(X.columns)
     if np.isnan(d):
         raise ValueError("The number of columns of X is unknown. Call X.compute_chunk_sizes().")
     if not d:
