@@ -1,9 +1,7 @@
-"""Dask input. Most tests use Dask's local scheduler; `TestWorkers` uses worker processes."""
+"""Dask input, on Dask's local schedulers."""
 
-import os
 import pickle
 from functools import partial
-from unittest import mock
 
 import cloudpickle
 import dask
@@ -11,13 +9,10 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
-from distributed import Client, LocalCluster, wait
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-import fastgmm
 from fastgmm import BayesianGaussianMixture, GaussianMixture, scan
 from fastgmm.data import sampling
 from fastgmm.data.rows import Request
@@ -26,10 +21,22 @@ from fastgmm.fitting.starts import METHODS
 from fastgmm.model.covariance import BY_NAME
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Plan
+from tests.data.chunked import (
+    FRAME,
+    TOLERANCE,
+    UNEVEN,
+    WEIGHTS,
+    X,
+    assert_same_fit,
+    frame,
+    model,
+    spoiled,
+    uneven,
+    unknown,
+)
 from tests.helpers import (
     assert_close,
     assert_same_bits,
-    blobs,
     each_dtype,
     each_estimator,
     each_kind,
@@ -37,32 +44,7 @@ from tests.helpers import (
     python,
 )
 
-X = blobs(3000, spread=2.0)[0]
-FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
-UNEVEN = (0, 700, 1, 0, 299, 2000, 0)
-WEIGHTS = np.random.default_rng(0).exponential(size=len(X))
-WEIGHTS[700:1000] = WEIGHTS[::7] = 0  # two whole chunks of UNEVEN
-TOLERANCE = {np.float64: 1e-8, np.float32: 1e-4}
 PER_ROW = ("predict", "predict_proba", "score_samples", "mahalanobis")
-
-
-def model(cls=GaussianMixture, **options):
-    return cls(3, **{"random_state": 0, "max_iter": 4, "tol": 0} | options)
-
-
-def uneven(array=X):
-    return da.from_array(array, (UNEVEN, *array.shape[1:]))
-
-
-def unknown(array=X):
-    return uneven(array)[da.ones(len(array), chunks=(UNEVEN,), dtype=bool)]
-
-
-def frame(table=FRAME):
-    ends = np.cumsum(UNEVEN)
-    return dd.from_map(lambda stop, size: table.iloc[stop - size : stop], ends, UNEVEN)
-
-
 LAYOUTS = {
     "one chunk": lambda: da.from_array(X, X.shape),
     "many": lambda: da.from_array(X, (43, 3)),
@@ -73,22 +55,6 @@ LAYOUTS = {
     "values of a frame": lambda: frame().values,
 }
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
-
-
-def assert_same_fit(got, want, dtype=np.float64):
-    assert got.n_iter_ == want.n_iter_
-    assert got.means_.dtype == want.means_.dtype
-    assert_close(
-        (*parameters_of(got), got.lower_bounds_),
-        (*parameters_of(want), want.lower_bounds_),
-        TOLERANCE[dtype],
-    )
-
-
-def spoiled(value):
-    bad = X.copy()
-    bad[1234, 2] = value
-    return bad
 
 
 class Recorder:
@@ -368,110 +334,3 @@ def test_a_bad_value_is_found_by_its_row_in_the_whole(chunked):
     place = "row 1234" if chunked is uneven else "chunk 5, row 234"
     with pytest.raises(ValueError, match=f"NaN: X, {place}, column 2"):
         fitted.predict(rows).compute()
-
-
-def refuse_long(chunk):
-    if len(chunk) > 1000:
-        raise OSError("the disk is gone")
-    return chunk
-
-
-def origin():
-    return fastgmm.__file__
-
-
-def die_once(chunk, trigger):
-    """Whoever removes the file is killed, with this chunk in hand."""
-    try:
-        os.remove(trigger)
-    except FileNotFoundError:
-        return chunk
-    psutil.Process().kill()
-
-
-class TestWorkers:
-    @pytest.fixture(scope="class")
-    @classmethod
-    def cache(cls, tmp_path_factory):
-        return tmp_path_factory.mktemp("numba")
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def client(cls, cache, tmp_path_factory):
-        start = partial(
-            LocalCluster,
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            memory_limit=None,
-            local_directory=str(tmp_path_factory.mktemp("workers")),
-            env={"NUMBA_CACHE_DIR": str(cache)},
-        )
-        # Starting a worker sets OMP_NUM_THREADS and others in this process too.
-        with mock.patch.dict(os.environ), start() as cluster, Client(cluster) as client:
-            assert set(client.run(origin).values()) == {fastgmm.__file__}
-            yield client
-
-    def test_workers_compile_at_once_from_an_empty_cache(self, client, cache):
-        assert not list(cache.rglob("*.nbc"))
-        pieces = [
-            client.scatter(piece, workers=[worker])
-            for piece, worker in zip(np.split(X, 2), client.nthreads(), strict=True)
-        ]
-        rows = da.concatenate([da.from_delayed(piece, (1500, 3), float) for piece in pieces])
-        assert_same_fit(model().fit(rows), model().fit(X))
-        assert list(cache.rglob("*.nbc"))
-
-    def test_persisted_frames_and_weights(self, client, small_sample):
-        rows, want = frame().persist(), model().fit(FRAME, sample_weight=WEIGHTS)
-        for weights in (WEIGHTS, da.from_array(WEIGHTS, 450)):
-            assert_same_fit(model().fit(rows, sample_weight=weights), want)
-
-    def test_a_lazy_result_keeps_its_persisted_rows(self, client):
-        fitted, rows = model().fit(X), (uneven() + 0).persist()
-        wait(rows)
-        scores = fitted.score_samples(rows)
-        del rows
-        client.submit(int, pure=False).result()  # the scheduler has now seen every release
-        assert_allclose(scores.compute(), fitted.score_samples(X), rtol=1e-12)
-
-    def test_what_an_iteration_sends_does_not_grow_with_the_rows(self, client):
-        def sent(n):
-            def get(graph, keys, **options):
-                sizes.append(len(cloudpickle.dumps(graph)))
-                return client.get(graph, keys, **options)
-
-            rows, sizes = da.from_array(X[:n], (n // 2, 3)).persist(), []
-            opening = model()._open(rows, WEIGHTS[:n], again=True)
-            with opening as opened, dask.config.set(scheduler=get):
-                opened.moments(BY_NAME["full"], X[0])
-            return sizes[0]
-
-        assert sent(3000) < sent(600) + 500
-
-    def test_errors_arrive_with_their_cause(self, client):
-        with pytest.raises(ValueError, match="NaN: X, row 1234, column 'c'"):
-            model().fit(frame(pd.DataFrame(spoiled(np.nan), columns=FRAME.columns)))
-        text = FRAME.astype({"b": str})
-        text.loc[2500, "b"] = "n/a"
-        with pytest.raises(ValueError, match="row 2500, column 'b': 'n/a' is not a number"):
-            model().fit(frame(text))
-        with pytest.raises(OSError, match="the disk is gone"):
-            model().fit(uneven().map_blocks(refuse_long, meta=X[:0]))
-
-    def test_a_worker_killed_in_mid_fit_changes_nothing(self, client, tmp_path, monkeypatch):
-        trigger, update, calls = tmp_path / "trigger", Rule.update, iter(range(100))
-        rows = uneven().persist().map_blocks(die_once, str(trigger), meta=X[:0])
-        want, before = model().fit(rows, sample_weight=WEIGHTS), set(client.nthreads())
-
-        def arming(*arguments):
-            if next(calls) == 2:
-                trigger.touch()
-            return update(*arguments)
-
-        monkeypatch.setattr(Rule, "update", arming)
-        assert_same_bits(model().fit(rows, sample_weight=WEIGHTS), want)
-        assert len(before - set(client.nthreads())) == 1
-        client.wait_for_workers(2)  # so that the cluster does not close on one that is starting
