@@ -217,7 +217,7 @@ class Rows:
         )
 
 
-def checked_weights(weights: Any, n_rows: int | None) -> Array | None:
+def checked_weights(weights: Any, n_rows: int | None, first_row: int = 0) -> Array | None:
     if weights is None:
         return None
     if isinstance(weights, str):
@@ -239,7 +239,7 @@ def checked_weights(weights: Any, n_rows: int | None) -> Array | None:
             f"sample_weight must have one value for each row, so shape ({n_rows or 'n_samples'},), "
             f"but has shape {weights.shape}."
         )
-    _check_weights(weights, lambda row: f"row {row}")
+    _check_weights(weights, lambda row: f"row {first_row + row}")
     return weights
 
 

@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 
 from fastgmm.data.atomic import PathLike
 from fastgmm.data.rows import Profile, Rows
+from fastgmm.data.table import is_dask
 from fastgmm.estimators import storage
 from fastgmm.estimators import validation as check
 from fastgmm.estimators.model import MixtureModel
@@ -101,7 +102,7 @@ class BaseMixture(MixtureModel, ABC):
         The parameters are those of `fit`. If it fails, the estimator stays as it was.
         """
         check.check_parameters(self, self._constraints)
-        if getattr(X, "shape", ())[:1] == (0,):
+        if not is_dask(X) and getattr(X, "shape", ())[:1] == (0,):
             return self
         draft, first = copy.copy(self), not self.__sklearn_is_fitted__() and self._backlog is None
         with draft._open(X, sample_weight, reset=first, again=True) as rows:
