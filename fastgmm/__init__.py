@@ -2,8 +2,9 @@
 
 from fastgmm.data.scan import scan
 from fastgmm.estimators.bayesian import BayesianGaussianMixture
+from fastgmm.estimators.detector import AnomalyDetector
 from fastgmm.estimators.gaussian import GaussianMixture
 from fastgmm.estimators.storage import load
 
-__all__ = ["BayesianGaussianMixture", "GaussianMixture", "load", "scan"]
+__all__ = ["AnomalyDetector", "BayesianGaussianMixture", "GaussianMixture", "load", "scan"]
 __version__ = "0.1.0"

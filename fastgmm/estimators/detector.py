@@ -1,0 +1,316 @@
+"""The anomaly detector."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OutlierMixin, clone
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from fastgmm.data import judging
+from fastgmm.data.atomic import PathLike
+from fastgmm.data.rows import Rows
+from fastgmm.estimators import storage
+from fastgmm.estimators import validation as check
+from fastgmm.estimators.gaussian import GaussianMixture
+from fastgmm.estimators.model import MixtureModel
+from fastgmm.estimators.reader import Reader, Seed, Weights
+from fastgmm.fitting.cover import cover
+from fastgmm.fitting.em import Run
+from fastgmm.fitting.screen import screened_fit
+from fastgmm.fitting.state import Fitted
+from fastgmm.model import verdicts
+from fastgmm.model.covariance import Array
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.summary import Summary
+from fastgmm.model.tile import FLOAT64, Block
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    offset: float
+    normal: Summary  # the scores that p-values refer to
+
+
+@storage.stored
+class AnomalyDetector(OutlierMixin, Reader):
+    """Flags the rows whose density under a Gaussian mixture is below a threshold.
+
+    Every X is an array-like or data frame of shape (n_samples, n_features), a path or a scan.
+    Methods with a number for each row take `out`, the path of a `.npy` file to write it to. They
+    then return that file as a read-only memmap.
+
+    Parameters
+    ----------
+    mixture : one of fastgmm's mixture estimators, optional
+        A clone of it is fitted. By default the detector builds a mixture that is made for ranking
+        anomalies, and does not depend on the units of the columns.
+    contamination : float in (0, 0.5], default=0.01
+        The share of the training rows to flag.
+    threshold : float, optional
+        A log-density to flag below, in place of that quantile.
+    robust : bool, default=True
+        Keep anomalies among the training rows from being learned as normal. A given `mixture` is
+        then fitted to a sample of up to 100,000 rows, less its gross outliers. With False, it is
+        fitted to all rows just as it would be alone.
+    random_state : int or numpy.random.RandomState, optional
+        Also for a `mixture` that has none.
+    allow_nan : bool, default=False
+        Accept missing values, as the detector also does if `mixture` accepts them.
+    n_threads : int, optional
+        None or -1 uses every CPU that the process may use. None defers to `mixture`.
+
+    Attributes
+    ----------
+    mixture_ : the fitted mixture estimator
+    offset_ : float
+        The threshold in force: rows that score below it are flagged.
+    n_features_in_ : int
+    feature_names_in_ : array of shape (n_features,)
+        Present if the columns had names.
+    """
+
+    _constraints: ClassVar[dict[str, check.Constraint]] = {
+        "mixture": check.NONE
+        | check.Constraint(
+            "a mixture estimator from fastgmm, such as fastgmm.GaussianMixture(3)",
+            lambda v: isinstance(v, MixtureModel),
+        ),
+        "contamination": check.Constraint(
+            "a number above 0 and at most 0.5",
+            lambda v: isinstance(v, Real) and 0 < float(v) <= 0.5,
+        ),
+        "threshold": check.NONE
+        | check.Constraint("a finite number", lambda v: isinstance(v, Real) and math.isfinite(v)),
+        "robust": check.BOOLEAN,
+        "random_state": check.SEED,
+        "allow_nan": check.BOOLEAN,
+        "n_threads": check.THREADS,
+    }
+
+    mixture_: MixtureModel
+    offset_: float
+    _normal: Summary
+
+    def __init__(
+        self,
+        mixture: MixtureModel | None = None,
+        *,
+        contamination: float = 0.01,
+        threshold: float | None = None,
+        robust: bool = True,
+        random_state: Seed = None,
+        allow_nan: bool = False,
+        n_threads: int | None = None,
+    ) -> None:
+        self.mixture = mixture
+        self.contamination = contamination
+        self.threshold = threshold
+        self.robust = robust
+        self.random_state = random_state
+        self.allow_nan = allow_nan
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: None = None, sample_weight: Weights = None) -> Self:
+        """Fit the mixture and set the threshold. If that fails, the detector stays as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), path or scan
+        y : ignored; labels go to `calibrate`
+        sample_weight : array-like of shape (n_samples,), or a column's name, optional
+            Frequencies: a row of weight 3 counts as three equal rows.
+        """
+        check.check_parameters(self, self._constraints)
+        draft = self._reader()
+        textbook = None
+        if self.mixture is not None and not self.robust:
+            textbook = draft._adopt(clone(self.mixture)).fit(X, sample_weight=sample_weight)
+        with draft._open(X, sample_weight, reset=True, again=True) as rows:
+            draft.mixture_ = draft._fit_mixture(rows) if textbook is None else textbook
+            draft._set_quantile(rows)
+        if self.threshold is not None:
+            draft.offset_ = float(self.threshold)
+        self.__dict__ = draft.__dict__ | self.get_params(deep=False)
+        return self
+
+    def calibrate(self, X: Any, y: ArrayLike | None = None, sample_weight: Weights = None) -> Self:
+        """Move the threshold, without refitting, to suit rows that were held out.
+
+        Without `y` it goes to their `contamination` quantile. With labels, as `evaluate` takes
+        them, it goes to where F1 is best. The rows, less any that are labelled as anomalies,
+        also become those that `p_values` compares with.
+        """
+        check.check_parameters(self, self._constraints)
+        if y is None:
+            check_is_fitted(self)
+            with self._reader()._open(X, sample_weight, again=True) as rows:
+                self._set_quantile(rows)
+        else:
+            labelled = self._labelled(X, y, sample_weight)
+            self.offset_, self._normal = labelled.best_offset(), labelled.normal_scores()
+        return self
+
+    def evaluate(self, X: Any, y: ArrayLike, sample_weight: Weights = None) -> dict[str, float]:
+        """Compare the detector with labels. Anomalies are the positive class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), path or scan
+        y : array-like of shape (n_samples,)
+            An anomaly is True among booleans, 1 among 0 and 1, or -1 among -1 and 1.
+        sample_weight : as for `fit`
+
+        Returns
+        -------
+        dict with "tp", "fp", "fn", "tn", "precision", "recall", "f1", "roc_auc" and
+        "average_precision". What the rows leave undefined is NaN.
+        """
+        return self._labelled(X, y, sample_weight).metrics(self.offset_)
+
+    def score_samples(self, X: Any, *, out: PathLike | None = None) -> Array:
+        """The log-density of `mixture_` at each row, of shape (n_samples,)."""
+        check_is_fitted(self)
+        return self._per_row(X, np.asarray, out)
+
+    def decision_function(self, X: Any, *, out: PathLike | None = None) -> Array:
+        """`score_samples` less `offset_`, of shape (n_samples,). It is negative for anomalies."""
+        check_is_fitted(self)
+        return self._per_row(X, partial(verdicts.margins, offset=self.offset_), out)
+
+    def predict(self, X: Any, *, out: PathLike | None = None) -> Array:
+        """-1 for an anomaly and 1 for a normal row, of shape (n_samples,)."""
+        check_is_fitted(self)
+        return self._per_row(X, partial(verdicts.signs, offset=self.offset_), out)
+
+    def p_values(self, X: Any, *, out: PathLike | None = None) -> Array:
+        """The share of normal rows that score no higher than each row, of shape (n_samples,).
+
+        The normal rows are those of the last `fit` or `calibrate`.
+        """
+        check_is_fitted(self)
+        return self._per_row(X, self._normal.share_up_to, out)
+
+    def explain(self, X: Any, top: int = 3) -> Array:
+        """The `top` columns that make each row unusual, the most telling first.
+
+        Returns
+        -------
+        structured array of shape (n_samples, min(top, n_features)), with the fields:
+        column
+            Its name, or "x0", "x1" and so on.
+        cause
+            "value" if it is over 3 standard deviations from every component, "combination" if it
+            is that far only from what the other columns predict, and otherwise "none".
+        value, expected
+            What the row has, and what is likeliest given its other columns.
+        z
+            The difference of those, in standard deviations given the other columns.
+        """
+        mixture = self._mixture()
+        if not isinstance(top, Integral) or top < 1:
+            raise ValueError(f"Invalid value for 'top': {top!r}. It must be an int of at least 1.")
+        names = getattr(self, "feature_names_in_", None)
+        if names is None:
+            names = np.array([f"x{column}" for column in range(self.n_features_in_)], object)
+        with self._reader()._open(X) as rows:
+            return judging.explained(rows, mixture, names, min(top, len(names)))
+
+    def save(self, path: PathLike) -> None:
+        """Write the detector, with its threshold, to exactly this path for `fastgmm.load`.
+
+        If that fails, a file that was there stays as it was.
+        """
+        check_is_fitted(self)
+        storage.save(self, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "offset_") and hasattr(self, "mixture_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._reader().allow_nan
+        return tags
+
+    def _records(self) -> dict[str, Any]:
+        return {"mixture": self.mixture_, "calibration": Calibration(self.offset_, self._normal)}
+
+    def _restore(self, saved: storage.Saved) -> None:
+        calibration = saved.record(Calibration, "calibration")
+        self.mixture_ = saved.inner("mixture").fitted()
+        self.n_features_in_ = self.mixture_.n_features_in_
+        self.offset_, self._normal = calibration.offset, calibration.normal
+
+    def _mixture(self) -> Mixture:
+        check_is_fitted(self)
+        return self.mixture_._mixture()
+
+    def _reader(self) -> Self:
+        """A copy that also has the given mixture's settings for reading rows."""
+        reader = copy.copy(self)
+        reader.allow_nan = self.allow_nan or getattr(self.mixture, "allow_nan", False)
+        if self.n_threads is None:
+            reader.n_threads = getattr(self.mixture, "n_threads", None)
+        return reader
+
+    def _adopt(self, model: Any) -> Any:
+        """Give an inner model the settings of this detector."""
+        model.allow_nan, model.n_threads = self.allow_nan, self.n_threads
+        if model.random_state is None:
+            model.random_state = self.random_state
+        return model
+
+    def _fit_mixture(self, rows: Rows) -> MixtureModel:
+        k = getattr(self.mixture, "n_components", 1)
+        k = max(int(k), 1) if isinstance(k, Integral) else 1
+        profile, random = rows.profile(), check_random_state(self.random_state)
+        check.check_enough_rows(profile, k)
+        model: Any = None
+
+        def fit(block: Block) -> Mixture:
+            nonlocal model
+            model = self._adopt(clone(self.mixture))
+            if getattr(model, "checkpoint", None) is not None:  # it would refuse the next rows
+                model.checkpoint = None
+            return model.fit(block.X, sample_weight=block.weights)._mixture()
+
+        if self.mixture is None:
+            mixture = cover(rows, profile, self.robust, random)
+            model = self._adopt(
+                GaussianMixture(len(mixture.means), covariance_type=mixture.kind.name)
+            )
+            model.n_features_in_ = rows.n_features
+            model._publish(Fitted(Run(mixture, converged=True), FLOAT64))
+        else:
+            mixture = screened_fit(rows, profile, fit, k, float(self.contamination), random)
+        for part in model, getattr(model, "best_estimator_", model):
+            if part._mixture() is not mixture:
+                fitted = part._current_fit()
+                part._publish(replace(fitted, run=replace(fitted.run, mixture=mixture)))
+            if hasattr(self, "feature_names_in_"):
+                part.feature_names_in_ = self.feature_names_in_
+        return model
+
+    def _set_quantile(self, rows: Rows) -> None:
+        mixture, share = self.mixture_._mixture(), float(self.contamination)
+        self._normal, self.offset_ = judging.distribution(rows, mixture, share)
+
+    def _labelled(self, X: Any, y: ArrayLike, sample_weight: Weights) -> verdicts.Labelled:
+        mixture, anomalous = self._mixture(), verdicts.anomalous(y)
+        with self._reader()._open(X, sample_weight) as rows:
+            return judging.labelled(rows, mixture, anomalous)
+
+    def _per_row(self, X: Any, convert: judging.Convert, out: PathLike | None) -> Array:
+        if not isinstance(out, str | os.PathLike | None):
+            raise TypeError(f"out must be the path of a .npy file, but is {type(out).__name__}.")
+        with self._reader()._open(X) as rows:
+            return judging.converted(rows, self.mixture_._mixture(), convert, out)

@@ -1,0 +1,162 @@
+"""The detector's own model: components that cover the ordinary rows, and leave out the rest.
+
+docs/anomalies.md gives the reason for each step.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from fastgmm.data import scoring
+from fastgmm.data.rows import Profile, Rows
+from fastgmm.data.sampling import sample
+from fastgmm.fitting.em import Step, step
+from fastgmm.fitting.rules import Rule
+from fastgmm.fitting.standard import Standard, draw, quantile, squared_distances
+from fastgmm.model.covariance import DIAGONAL, FULL, SPHERICAL, TIED, Array, Covariance
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.statistics import Statistics
+from fastgmm.model.tile import FLOAT64, Block
+
+_LEAST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 500, 30_000, 1 << 22  # of the sample
+# Up to so many columns: the covariance type and the number of partitions. These keep a score
+# within about 30,000 multiply-adds.
+_SHAPES = ((48, FULL, 2), (68, FULL, 1), (256, TIED, 2), (np.inf, DIAGONAL, 2))
+_CELLS, _ROWS_PER_CELL, _ITERATIONS, _CANDIDATES = 10, 15, 8, 4
+_KEPT, _SMALL, _CORE = 0.95, 0.02, 0.75  # shares of the rows
+# Remoteness, in units of the rows' median, at which a discount begins and stops growing.
+_NEAR, _FAR = 0.5, 3.5
+
+
+def cover(rows: Rows, profile: Profile, robust: bool, random: np.random.RandomState) -> Mixture:
+    """Fit a sample of the rows. Unless `robust`, nothing is trimmed, dropped or discounted."""
+    d = rows.n_features
+    size = min(max(_MOST_NUMBERS // d, _LEAST_ROWS), _MOST_ROWS)
+    data = _Sample(rows, Standard.of(sample(rows, profile, size, random.randint(2**31))))
+    kind, times = next((kind, times) for most, kind, times in _SHAPES if d <= most)
+    kept, small = (_KEPT, _SMALL) if robust else (1.0, 0.0)
+    cells = [_partition(data, kind, kept, small, random) for _ in range(times)]
+    mixture = _smoothed(data, cells)
+    if robust:
+        mixture = _discounted(data, mixture)
+    return _in_own_units(mixture, data.standard)
+
+
+class _Sample:
+    """Passes over standardised rows."""
+
+    def __init__(self, rows: Rows, standard: Standard) -> None:
+        self._rows, self.standard = rows, standard
+        self.Z, self.weights = standard.Z, standard.weights
+        self.total, self.d = float(self.weights.sum()), rows.n_features
+
+    def distances(self, mixture: Mixture, Z: Array) -> Array:
+        """The squared Mahalanobis distance of each row to the nearest component."""
+        return scoring.collect(self._of(Block(Z)), mixture, "distances").min(axis=1)
+
+    def concentrate(self, mixture: Mixture, kept: float, kind: Covariance) -> Step:
+        """Refit to the share `kept` of the rows that is nearest, each row in one component."""
+        distances = self.distances(mixture, self.Z)
+        weights = self.weights * (distances <= quantile(distances, self.weights, kept))
+        return step(self._of(Block(self.Z, weights)), mixture, Rule(np.full(self.d, 0.05)), kind)
+
+    def _of(self, block: Block) -> Rows:
+        rows = self._rows.of(block)
+        rows.dtype = FLOAT64
+        return rows
+
+
+def _partition(
+    data: _Sample, kind: Covariance, kept: float, small: float, random: np.random.RandomState
+) -> Statistics:
+    """Trimmed k-means, which dissolves each cell that has at most a share `small` of the rows."""
+    centres = _seeds(data, int(np.clip(data.total // _ROWS_PER_CELL, 1, _CELLS)), kept, random)
+    for _ in range(_ITERATIONS):
+        cells = data.concentrate(Mixture.around(centres, 1.0), kept, SPHERICAL).own
+        centres = cells.means[cells.counts > small * data.total]
+    return data.concentrate(Mixture.around(centres, 1.0), kept, kind).own
+
+
+def _seeds(data: _Sample, k: int, kept: float, random: np.random.RandomState) -> Array:
+    """Greedy k-means++ with a cap on the distances, so that outliers draw no seeds."""
+    Z, weights = data.standard.filled(), data.weights
+    seeds = Z[draw(weights, random.uniform(size=1))]
+    nearest = squared_distances(seeds, Z)[0]
+    for _ in range(k - 1):
+        nearest = np.minimum(nearest, quantile(nearest, weights, kept))
+        candidates = Z[draw(weights * nearest, random.uniform(size=_CANDIDATES))]
+        after = np.minimum(nearest, squared_distances(candidates, Z))
+        best = (after @ weights).argmin()
+        seeds, nearest = np.vstack([seeds, candidates[best]]), after[best]
+    return seeds
+
+
+def _smoothed(data: _Sample, partitions: list[Statistics]) -> Mixture:
+    """A component for each cell, with a covariance drawn toward that of the average cell."""
+    kind = partitions[0].kind
+    counts = np.concatenate([cells.counts for cells in partitions])
+    means = np.concatenate([cells.means for cells in partitions])
+    scatter = kind.pool(cells.scatter for cells in partitions)
+    sizes = kind.per_scatter(counts)
+    average = (scatter.sum(axis=0, keepdims=True) if sizes.ndim else scatter) / counts.sum()
+    prior = data.d + 20 + 0.05 * data.total  # in rows
+    covariances = (scatter + prior * average) / (sizes + prior)
+    # A column with many ties may be constant in a cell, and yet take other values nearby.
+    ridge = np.clip(kind.variances(average)[0], 1e-6, 0.01) + 0.05 * data.standard.ties
+    return _regularised(kind, counts, means, covariances, 0.1, ridge)
+
+
+def _discounted(data: _Sample, mixture: Mixture) -> Mixture:
+    """Set each component's peak by its share of the rows and by how remote it is.
+
+    Tightness earns nothing, because a clump of anomalies is often tighter than the normal rows.
+    """
+    core = _core(data, mixture.kind)
+    median = quantile(data.distances(core, data.Z), data.weights, 0.5)
+    remoteness = np.clip(data.distances(core, mixture.means), _NEAR * median, _FAR * median)
+    tightness = mixture.kind.log_determinants(mixture.factors, data.d)
+    log_weights = mixture.log_weights - tightness - remoteness
+    log_weights -= logsumexp(log_weights)
+    return replace(mixture, weights=np.exp(log_weights), log_weights=log_weights)
+
+
+def _core(data: _Sample, kind: Covariance) -> Mixture:
+    """One Gaussian for the most central rows.
+
+    They are chosen column by column: a full covariance would stretch to take in a clump.
+    """
+    core = Mixture.around(np.zeros((1, data.d)), 1.0)
+    for _ in range(_ITERATIONS):
+        core = data.concentrate(core, _CORE, DIAGONAL).mixture
+    own = data.concentrate(core, _CORE, kind).own
+    return _regularised(kind, own.counts, own.means, own.scatter / own.total, 0.2, 0.1)
+
+
+def _regularised(
+    kind: Covariance,
+    counts: Array,
+    means: Array,
+    covariances: Array,
+    shrinkage: float,
+    ridge: Array | float,
+) -> Mixture:
+    """Take a share `shrinkage` off each correlation, and add `ridge` to each variance."""
+    variances = kind.variances(covariances)
+    covariances = kind.add_ridge((1 - shrinkage) * covariances, np.zeros(means.shape[1]) + ridge)
+    kind.variances(covariances)[...] += shrinkage * variances
+    factors = kind.factorise(covariances, 1, jitter=True)
+    return Mixture.of(kind, counts / counts.sum(), means, covariances, factors)
+
+
+def _in_own_units(mixture: Mixture, standard: Standard) -> Mixture:
+    kind, scale = mixture.kind, standard.scale
+    covariances = mixture.covariances * kind.outer(np.ones(1), scale[None])
+    return replace(
+        mixture,
+        means=standard.centre + mixture.means * scale,
+        covariances=covariances,
+        factors=kind.factorise(covariances, 1, jitter=True),
+    )

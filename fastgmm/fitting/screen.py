@@ -1,0 +1,110 @@
+"""Fit any mixture to the rows that are not gross outliers.
+
+A row is left out only on two grounds together: it belongs to no group of real size, and it is far
+from every component of real size. So the tails of a cluster stay in, and so does a minority
+cluster that the mixture fits badly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from fastgmm.data import scoring
+from fastgmm.data.rows import Profile, Rows
+from fastgmm.data.sampling import sample, sample_size
+from fastgmm.fitting.standard import Standard, draw, quantile, squared_distances
+from fastgmm.model.covariance import Array
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.tile import Block
+
+_CLUMP_SHARE, _CLUMP_ROWS = 0.02, 5  # a separate group up to either size is no real cluster
+_LANDMARKS, _CHUNK_ROWS = 2000, 256
+_ISOLATION = 2.0  # a row's radius over its neighbour's
+_MOST_ISOLATED = 0.2  # a share of the rows
+_FAR_PROBABILITY = 1e-5
+_MOST_FITS = 5
+
+
+def screened_fit(
+    rows: Rows,
+    profile: Profile,
+    fit: Callable[[Block], Mixture],
+    k: int,
+    contamination: float,
+    random: np.random.RandomState,
+) -> Mixture:
+    """The mixture from the last call of `fit`, with its tiny components discounted.
+
+    `fit` gets a sample of the rows and needs `k` of them. It may choose a greater k by itself.
+    """
+    block = sample(rows, profile, sample_size(rows.n_features, k), random.randint(2**31))
+    X, frequencies = block
+    if frequencies is not None and len(X) < profile.n_positive:
+        frequencies = frequencies / frequencies.mean()  # criteria and priors must count the sample
+    data = Standard.of(block)
+    original = data.order.argsort()
+    weights, inner = data.weights[original], rows.of(Block(X))
+    clump = max(_CLUMP_SHARE, 1.25 * contamination, min(_CLUMP_ROWS / weights.sum(), 0.1))
+
+    def clump_among(k: int) -> float:
+        return min(clump, 0.5 / k)
+
+    suspect = _isolated(data, clump_among(k))[original]
+    keep, enough = ~suspect, max(k, 2)
+    if keep.sum() < enough:
+        keep[:] = True
+    for _ in range(_MOST_FITS):
+        mixture = fit(Block(X[keep], None if frequencies is None else frequencies[keep]))
+        tiny = mixture.weights <= clump_among(len(mixture.weights))
+        suspect |= tiny[scoring.collect(inner, mixture, "labels")]
+        before, keep = keep, ~(suspect & _far(inner, mixture, ~tiny, weights * keep))
+        if (keep == before).all() or keep.sum() < enough:
+            break
+    return _without_spikes(inner, mixture, tiny)
+
+
+def _isolated(data: Standard, clump: float) -> Array:
+    """Whether each row is alone, or in a group with at most a share `clump` of the rows.
+
+    A row's radius is its distance to the first neighbour beyond that share. In a real cluster,
+    dense or diffuse, that neighbour has a like radius. From a clump it lies in another cluster,
+    and has a far smaller one. Neighbours are sought among an even sample of the rows.
+    """
+    Z, count = data.filled(), min(_LANDMARKS, math.ceil(data.weights.sum()))
+    marks = draw(data.weights, (np.arange(count) + 0.5) / count)
+    distinct, copies = np.unique(marks, return_inverse=True)
+    landmarks, rank = Z[distinct], min(max(round(clump * count), 1), count - 1)
+    radii, neighbours = np.empty(len(Z)), np.empty(len(Z), np.intp)  # the radii are squared
+    for start in range(0, len(Z), _CHUNK_ROWS):
+        part = slice(start, start + _CHUNK_ROWS)
+        distances = squared_distances(Z[part], landmarks).take(copies, axis=1)
+        radii[part] = np.partition(distances, rank, axis=1)[:, rank]
+        neighbours[part] = marks[(distances == radii[part, None]).argmax(axis=1)]
+    usual = quantile(radii, data.weights, 1 - max(_MOST_ISOLATED, clump))
+    return radii > np.maximum(_ISOLATION**2 * radii[neighbours], usual)
+
+
+def _far(rows: Rows, mixture: Mixture, among: Array, weights: Array) -> Array:
+    """Whether each row is far from all components `among`, which fit the rows of these weights."""
+    blocks = scoring.results(rows, mixture, "distances")
+    nearest = np.concatenate([distances[:, among].min(axis=1) for _, distances in blocks])
+    # Where the model is too simple for the rows, their distances spread wider than chi-squared.
+    usual = 2 * float(quantile(nearest, weights, 0.9))
+    return nearest > np.float64(max(chdtri(rows.n_features, _FAR_PROBABILITY), usual))
+
+
+def _without_spikes(rows: Rows, mixture: Mixture, tiny: Array) -> Mixture:
+    """Lower each `tiny` component's peak to the density that the others give to its mean."""
+    if not tiny.any():
+        return mixture
+    others = replace(mixture, log_weights=np.where(tiny, -np.inf, mixture.log_weights))
+    floors = scoring.collect(rows.of(Block(mixture.means)), others, "scores")
+    cuts = np.where(tiny, np.minimum(floors - mixture.constants, 0), 0)
+    weights = mixture.weights * np.exp(cuts)
+    log_weights = mixture.log_weights + cuts - np.log(weights.sum())
+    return replace(mixture, weights=weights / weights.sum(), log_weights=log_weights)
