@@ -22,10 +22,11 @@ from fastgmm.model.statistics import Statistics
 from fastgmm.model.tile import FLOAT64, Block
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 500, 30_000, 1 << 22  # of the sample
-# Up to so many columns: the covariance type and the number of partitions. These keep a score
-# within about 30,000 multiply-adds.
-_SHAPES = ((48, FULL, 2), (68, FULL, 1), (256, TIED, 2), (np.inf, DIAGONAL, 2))
-_CELLS, _ROWS_PER_CELL, _ITERATIONS, _CANDIDATES = 10, 15, 8, 4
+# Limits that keep a score within about 15,000 multiply-adds: k d^2 for full covariances, and d for
+# a tied one.
+_FULL_NUMBERS, _TIED_COLUMNS = 26_000, 256
+_CELLS, _FEWEST_CELLS, _ROWS_PER_CELL, _ITERATIONS, _CANDIDATES = 10, 6, 15, 8, 4
+_FINER = 4  # times as many cells, for data with many clusters
 _KEPT, _SMALL, _CORE = 0.95, 0.02, 0.75  # shares of the rows
 # Remoteness, in units of the rows' median, at which a discount begins and stops growing.
 _NEAR, _FAR = 0.5, 3.5
@@ -36,9 +37,9 @@ def cover(rows: Rows, profile: Profile, robust: bool, random: np.random.RandomSt
     d = rows.n_features
     size = min(max(_MOST_NUMBERS // d, _LEAST_ROWS), _MOST_ROWS)
     data = _Sample(rows, Standard.of(sample(rows, profile, size, random.randint(2**31))))
-    kind, times = next((kind, times) for most, kind, times in _SHAPES if d <= most)
     kept, small = (_KEPT, _SMALL) if robust else (1.0, 0.0)
-    cells = [_partition(data, kind, kept, small, random) for _ in range(times)]
+    kind, partitions = _choose(data, kept, small, random)
+    cells = [data.concentrate(Mixture.around(each, 1.0), kept, kind).own for each in partitions]
     mixture = _smoothed(data, cells)
     if robust:
         mixture = _discounted(data, mixture)
@@ -69,15 +70,40 @@ class _Sample:
         return rows
 
 
+def _choose(
+    data: _Sample, kept: float, small: float, random: np.random.RandomState
+) -> tuple[Covariance, list[Array]]:
+    """The covariance type, and the centres of one fine partition or of up to two coarse ones."""
+    affordable = _FULL_NUMBERS // data.d**2
+    k = _CELLS if affordable < _FEWEST_CELLS else min(affordable, _CELLS)
+    coarse, coarse_spread = _partition(data, k, kept, small, random)
+    fine, fine_spread = _partition(data, _FINER * _CELLS, kept, small / 2, random)
+    # Without clusters the spread falls as k^(-2/d), or faster where columns are correlated.
+    if coarse_spread > 1.7 * (_FINER * _CELLS / k) ** (2 / min(data.d, 6)) * fine_spread:
+        partitions = [fine]
+    elif _FEWEST_CELLS <= affordable < 2 * k:
+        partitions = [coarse]
+    else:
+        partitions = [coarse, _partition(data, k, kept, small, random)[0]]
+    if affordable >= max(sum(map(len, partitions)), 1):
+        return FULL, partitions
+    return TIED if data.d <= _TIED_COLUMNS else DIAGONAL, partitions
+
+
 def _partition(
-    data: _Sample, kind: Covariance, kept: float, small: float, random: np.random.RandomState
-) -> Statistics:
-    """Trimmed k-means, which dissolves each cell that has at most a share `small` of the rows."""
-    centres = _seeds(data, int(np.clip(data.total // _ROWS_PER_CELL, 1, _CELLS)), kept, random)
+    data: _Sample, k: int, kept: float, small: float, random: np.random.RandomState
+) -> tuple[Array, float]:
+    """Trimmed k-means, which dissolves each cell that has at most a share `small` of the rows.
+
+    It gives the centres, and the variance about them.
+    """
+    centres = _seeds(data, int(np.clip(data.total // _ROWS_PER_CELL, 1, k)), kept, random)
     for _ in range(_ITERATIONS):
         cells = data.concentrate(Mixture.around(centres, 1.0), kept, SPHERICAL).own
-        centres = cells.means[cells.counts > small * data.total]
-    return data.concentrate(Mixture.around(centres, 1.0), kept, kind).own
+        before, centres = centres, cells.means[cells.counts > small * data.total]
+        if centres.shape == before.shape and np.allclose(centres, before, rtol=0, atol=1e-9):
+            break
+    return centres, float(cells.scatter.sum()) / cells.total
 
 
 def _seeds(data: _Sample, k: int, kept: float, random: np.random.RandomState) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import softmax
 
 from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
@@ -10,7 +11,8 @@ from fastgmm.model.mixture import Mixture
 REASON = np.dtype(
     [("column", object), ("cause", "U11"), ("value", float), ("expected", float), ("z", float)]
 )
-_UNUSUAL = 3.0  # standard deviations
+_INSIDE, _UNUSUAL = 2.0, 3.0  # standard deviations
+_PLAUSIBLE = 1e-3  # a component's weight over the greatest
 _LARGEST = 1e100  # standard deviations: its square leaves room for sums
 _CHUNK_NUMBERS = 1 << 18
 
@@ -59,7 +61,7 @@ class _Marginal:
             self._sharpness *= np.sqrt(np.einsum("kii->ki", self._precisions))[:, None]
             self._constants -= np.log(eigenvalues).sum(axis=1) / 2
         # A component that has been discounted to nothing makes no value ordinary.
-        self._absent = np.where(np.isneginf(mixture.log_weights), np.inf, 0)[:, None]
+        self._present = np.where(mixture.weights > 0, 0, -np.inf)[:, None]
 
     def reasons(self, X: Array, names: Array, top: int) -> Array:
         """Take, in turn, the column whose correction alone would raise the density most.
@@ -77,17 +79,19 @@ class _Marginal:
             peaks = self._constants[:, None] - (alone * pull).sum(axis=2) / 2
             corrected = peaks[:, :, None] + z**2 / 2
             column = np.where(taken, -np.inf, corrected.max(axis=0)).argmax(axis=1)
-            expected, own_z = self._given_the_others(alone, column)
-            extreme = (np.abs(alone[:, rows, column]) + self._absent).min(axis=0) > _UNUSUAL
+            value = X[rows, column]
+            means, spreads = self._means[:, 0, column], self._spreads[:, 0, column]
+            extreme = np.abs(_deviation(value, self._present, means, spreads)[1]) > _UNUSUAL
+            expected, own_z = _deviation(value, *self._given_the_others(alone, column))
             combined = np.where(np.abs(own_z) > _UNUSUAL, "combination", "none")
             reason["column"], reason["cause"] = names[column], np.where(extreme, "value", combined)
-            reason["value"], reason["expected"], reason["z"] = X[rows, column], expected, own_z
+            reason["value"], reason["expected"], reason["z"] = value, expected, own_z
             X[rows[extreme], column[extreme]] = expected[extreme]
             taken[rows, column] = True
         return out
 
-    def _given_the_others(self, alone: Array, column: Array) -> tuple[Array, Array]:
-        """The likeliest value in each row's `column`, and the z-score of the one that is there.
+    def _given_the_others(self, alone: Array, column: Array) -> tuple[Array, Array, Array]:
+        """The mixture for each row's `column`: log-weights, means and spreads, each (k, rows).
 
         The value is first taken out, since a gross one would leave no digits to the others.
         """
@@ -95,9 +99,28 @@ class _Marginal:
         others[:, rows, column] = 0
         pull = others if self._precisions is None else others @ self._precisions
         sharpness = self._sharpness[:, 0, column]
-        z = pull[:, rows, column] / sharpness
-        corrected = self._constants[:, None] - ((others * pull).sum(axis=2) - z**2) / 2
-        c = corrected.argmax(axis=0)
-        z, sharpness = z[c, rows], sharpness[c, rows]
-        expected = self._means[c, 0, column] - self._spreads[c, 0, column] * z / sharpness
-        return expected, z + alone[c, rows, column] * sharpness
+        z, spreads = pull[:, rows, column] / sharpness, self._spreads[:, 0, column] / sharpness
+        peaks = self._constants[:, None] - ((others * pull).sum(axis=2) - z**2) / 2
+        return peaks + np.log(spreads), self._means[:, 0, column] - spreads * z, spreads
+
+
+def _deviation(
+    values: Array, log_weights: Array, means: Array, spreads: Array
+) -> tuple[Array, Array]:
+    """What each value's mixture of one column expects, and the value's z-score.
+
+    They are those of the whole mixture or of its nearest plausible component, whichever finds the
+    value less unusual. For a value in a gap between components, they are the component's.
+    """
+    weights, rows = softmax(log_weights, axis=0), np.arange(len(values))
+    mean, unit = (weights * means).sum(axis=0), spreads.max(axis=0)
+    with np.errstate(over="ignore"):
+        gaps = np.clip((means - mean) / unit, -_LARGEST, _LARGEST)
+        spread = unit * np.sqrt((weights * ((spreads / unit) ** 2 + gaps**2)).sum(axis=0))
+        whole = np.clip((values - mean) / spread, -_LARGEST, _LARGEST)
+        each = np.clip((values - means) / spreads, -_LARGEST, _LARGEST)
+    plausible = weights > _PLAUSIBLE * weights.max(axis=0)
+    c = np.where(plausible, np.abs(each), np.inf).argmin(axis=0)
+    z = each[c, rows]
+    own = (np.abs(z) < np.abs(whole)) | ((np.abs(whole) < _INSIDE) & (np.abs(z) > _UNUSUAL))
+    return np.where(own, means[c, rows], mean), np.where(own, z, whole)
