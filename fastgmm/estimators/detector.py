@@ -209,8 +209,8 @@ class AnomalyDetector(OutlierMixin, Reader):
         column
             Its name, or "x0", "x1" and so on.
         cause
-            "value" if it is over 3 standard deviations from every component, "combination" if it
-            is that far only from what the other columns predict, and otherwise "none".
+            "value" if it is over 3 standard deviations out by itself, "combination" if it is that
+            far only from what the other columns predict, "missing", or else "none".
         value, expected
             What the row has, and what is likeliest given its other columns.
         z

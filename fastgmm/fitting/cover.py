@@ -28,8 +28,9 @@ _FULL_NUMBERS, _TIED_COLUMNS = 26_000, 256
 _CELLS, _FEWEST_CELLS, _ROWS_PER_CELL, _ITERATIONS, _CANDIDATES = 10, 6, 15, 8, 4
 _FINER = 4  # times as many cells, for data with many clusters
 _KEPT, _SMALL, _CORE = 0.95, 0.02, 0.75  # shares of the rows
-# Remoteness, in units of the rows' median, at which a discount begins and stops growing.
-_NEAR, _FAR = 0.5, 3.5
+_GROUP = 0.15  # a compact group with this share of the rows is normal wherever it lies
+# Squared distances from the core, over the rows' median, at which a discount begins and ends.
+_NEAR, _FAR = 0.5, 4.0
 
 
 def cover(rows: Rows, profile: Profile, robust: bool, random: np.random.RandomState) -> Mixture:
@@ -78,7 +79,7 @@ def _choose(
     k = _CELLS if affordable < _FEWEST_CELLS else min(affordable, _CELLS)
     coarse, coarse_spread = _partition(data, k, kept, small, random)
     fine, fine_spread = _partition(data, _FINER * _CELLS, kept, small / 2, random)
-    # Without clusters the spread falls as k^(-2/d), or faster where columns are correlated.
+    # Without clusters the spread falls as k^(-2/d). Correlated columns act as fewer, hence the cap.
     if coarse_spread > 1.7 * (_FINER * _CELLS / k) ** (2 / min(data.d, 6)) * fine_spread:
         partitions = [fine]
     elif _FEWEST_CELLS <= affordable < 2 * k:
@@ -136,17 +137,35 @@ def _smoothed(data: _Sample, partitions: list[Statistics]) -> Mixture:
 
 
 def _discounted(data: _Sample, mixture: Mixture) -> Mixture:
-    """Set each component's peak by its share of the rows and by how remote it is.
+    """Set each component's peak by its share of the rows, less if it is remote and lonely.
 
     Tightness earns nothing, because a clump of anomalies is often tighter than the normal rows.
     """
     core = _core(data, mixture.kind)
     median = quantile(data.distances(core, data.Z), data.weights, 0.5)
     remoteness = np.clip(data.distances(core, mixture.means), _NEAR * median, _FAR * median)
+    discounts = np.minimum(remoteness - _NEAR * median, median * _loneliness(data, mixture))
     tightness = mixture.kind.log_determinants(mixture.factors, data.d)
-    log_weights = mixture.log_weights - tightness - remoteness
+    log_weights = mixture.log_weights - tightness - discounts
     log_weights -= logsumexp(log_weights)
     return replace(mixture, weights=np.exp(log_weights), log_weights=log_weights)
+
+
+def _loneliness(data: _Sample, mixture: Mixture) -> Array:
+    """How far each mean must reach to gather a group of rows, beyond the usual squared radius.
+
+    Where the usual cluster is smaller than a group, a half or a quarter of one is enough. That
+    shows as a jump in the radius: without a gap, twice the rows need at most twice the reach.
+    """
+    distances = squared_distances(data.standard.filled(), mixture.means) + 0.01 * data.d
+
+    def radii(share: float) -> tuple[Array, Array]:
+        each = quantile(distances, data.weights, share)
+        return each, quantile(each, mixture.weights, 0.5)
+
+    jumps = [q for q in (_GROUP, _GROUP / 2) if radii(1.4 * q)[1] > 2**2 * radii(0.7 * q)[1]]
+    each, usual = radii(jumps[-1] / 2 if jumps else _GROUP)
+    return np.maximum(each / usual - 1, 0)
 
 
 def _core(data: _Sample, kind: Covariance) -> Mixture:
