@@ -1,0 +1,207 @@
+"""The detector's own model: components that cover the ordinary rows, and leave out the rest.
+
+docs/anomalies.md gives the reason for each step.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from fastgmm.data import scoring
+from fastgmm.data.rows import Profile, Rows
+from fastgmm.data.sampling import sample
+from fastgmm.fitting.em import Step, step
+from fastgmm.fitting.rules import Rule
+from fastgmm.fitting.standard import Standard, draw, quantile, squared_distances
+from fastgmm.model.covariance import DIAGONAL, FULL, SPHERICAL, TIED, Array, Covariance
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.statistics import Statistics
+from fastgmm.model.tile import FLOAT64, Block
+
+_LEAST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 500, 30_000, 1 << 22  # of the sample
+# Limits that keep a score within about 15,000 multiply-adds: k d^2 for full covariances, and d for
+# a tied one.
+_FULL_NUMBERS, _TIED_COLUMNS = 26_000, 256
+_CELLS, _FEWEST_CELLS, _ROWS_PER_CELL, _ITERATIONS, _CANDIDATES = 10, 6, 15, 8, 4
+_FINER = 4  # times as many cells, for data with many clusters
+_KEPT, _SMALL, _CORE = 0.95, 0.02, 0.75  # shares of the rows
+_GROUP = 0.15  # a compact group with this share of the rows is normal wherever it lies
+# Squared distances from the core, over the rows' median, at which a discount begins and ends.
+_NEAR, _FAR = 0.5, 4.0
+
+
+def cover(rows: Rows, profile: Profile, robust: bool, random: np.random.RandomState) -> Mixture:
+    """Fit a sample of the rows. Unless `robust`, nothing is trimmed, dropped or discounted."""
+    d = rows.n_features
+    size = min(max(_MOST_NUMBERS // d, _LEAST_ROWS), _MOST_ROWS)
+    data = _Sample(rows, Standard.of(sample(rows, profile, size, random.randint(2**31))))
+    kept, small = (_KEPT, _SMALL) if robust else (1.0, 0.0)
+    kind, partitions = _choose(data, kept, small, random)
+    cells = [data.concentrate(Mixture.around(each, 1.0), kept, kind).own for each in partitions]
+    mixture = _smoothed(data, cells)
+    if robust:
+        mixture = _discounted(data, mixture)
+    return _in_own_units(mixture, data.standard)
+
+
+class _Sample:
+    """Passes over standardised rows."""
+
+    def __init__(self, rows: Rows, standard: Standard) -> None:
+        self._rows, self.standard = rows, standard
+        self.Z, self.weights = standard.Z, standard.weights
+        self.total, self.d = float(self.weights.sum()), rows.n_features
+
+    def distances(self, mixture: Mixture, Z: Array) -> Array:
+        """The squared Mahalanobis distance of each row to the nearest component."""
+        return scoring.collect(self._of(Block(Z)), mixture, "distances").min(axis=1)
+
+    def concentrate(self, mixture: Mixture, kept: float, kind: Covariance) -> Step:
+        """Refit to the share `kept` of the rows that is nearest, each row in one component."""
+        distances = self.distances(mixture, self.Z)
+        weights = self.weights * (distances <= quantile(distances, self.weights, kept))
+        return step(self._of(Block(self.Z, weights)), mixture, Rule(np.full(self.d, 0.05)), kind)
+
+    def _of(self, block: Block) -> Rows:
+        rows = self._rows.of(block)
+        rows.dtype = FLOAT64
+        return rows
+
+
+def _choose(
+    data: _Sample, kept: float, small: float, random: np.random.RandomState
+) -> tuple[Covariance, list[Array]]:
+    """The covariance type, and the centres of one fine partition or of up to two coarse ones."""
+    affordable = _FULL_NUMBERS // data.d**2
+    k = _CELLS if affordable < _FEWEST_CELLS else min(affordable, _CELLS)
+    coarse, coarse_spread = _partition(data, k, kept, small, random)
+    fine, fine_spread = _partition(data, _FINER * _CELLS, kept, small / 2, random)
+    # Without clusters the spread falls as k^(-2/d). Correlated columns act as fewer, hence the cap.
+    if coarse_spread > 1.7 * (_FINER * _CELLS / k) ** (2 / min(data.d, 6)) * fine_spread:
+        partitions = [fine]
+    elif _FEWEST_CELLS <= affordable < 2 * k:
+        partitions = [coarse]
+    else:
+        partitions = [coarse, _partition(data, k, kept, small, random)[0]]
+    if affordable >= max(sum(map(len, partitions)), 1):
+        return FULL, partitions
+    return TIED if data.d <= _TIED_COLUMNS else DIAGONAL, partitions
+
+
+def _partition(
+    data: _Sample, k: int, kept: float, small: float, random: np.random.RandomState
+) -> tuple[Array, float]:
+    """Trimmed k-means, which dissolves each cell that has at most a share `small` of the rows.
+
+    It gives the centres, and the variance about them.
+    """
+    centres = _seeds(data, int(np.clip(data.total // _ROWS_PER_CELL, 1, k)), kept, random)
+    for _ in range(_ITERATIONS):
+        cells = data.concentrate(Mixture.around(centres, 1.0), kept, SPHERICAL).own
+        before, centres = centres, cells.means[cells.counts > small * data.total]
+        if centres.shape == before.shape and np.allclose(centres, before, rtol=0, atol=1e-9):
+            break
+    return centres, float(cells.scatter.sum()) / cells.total
+
+
+def _seeds(data: _Sample, k: int, kept: float, random: np.random.RandomState) -> Array:
+    """Greedy k-means++ with a cap on the distances, so that outliers draw no seeds."""
+    Z, weights = data.standard.filled(), data.weights
+    seeds = Z[draw(weights, random.uniform(size=1))]
+    nearest = squared_distances(seeds, Z)[0]
+    for _ in range(k - 1):
+        nearest = np.minimum(nearest, quantile(nearest, weights, kept))
+        candidates = Z[draw(weights * nearest, random.uniform(size=_CANDIDATES))]
+        after = np.minimum(nearest, squared_distances(candidates, Z))
+        best = (after @ weights).argmin()
+        seeds, nearest = np.vstack([seeds, candidates[best]]), after[best]
+    return seeds
+
+
+def _smoothed(data: _Sample, partitions: list[Statistics]) -> Mixture:
+    """A component for each cell, with a covariance drawn toward that of the average cell."""
+    kind = partitions[0].kind
+    counts = np.concatenate([cells.counts for cells in partitions])
+    means = np.concatenate([cells.means for cells in partitions])
+    scatter = kind.pool(cells.scatter for cells in partitions)
+    sizes = kind.per_scatter(counts)
+    average = (scatter.sum(axis=0, keepdims=True) if sizes.ndim else scatter) / counts.sum()
+    prior = data.d + 20 + 0.05 * data.total  # in rows
+    covariances = (scatter + prior * average) / (sizes + prior)
+    # A column with many ties may be constant in a cell, and yet take other values nearby.
+    ridge = np.clip(kind.variances(average)[0], 1e-6, 0.01) + 0.05 * data.standard.ties
+    return _regularised(kind, counts, means, covariances, 0.1, ridge)
+
+
+def _discounted(data: _Sample, mixture: Mixture) -> Mixture:
+    """Set each component's peak by its share of the rows, less if it is remote and lonely.
+
+    Tightness earns nothing, because a clump of anomalies is often tighter than the normal rows.
+    """
+    core = _core(data, mixture.kind)
+    median = quantile(data.distances(core, data.Z), data.weights, 0.5)
+    remoteness = np.clip(data.distances(core, mixture.means), _NEAR * median, _FAR * median)
+    discounts = np.minimum(remoteness - _NEAR * median, median * _loneliness(data, mixture))
+    tightness = mixture.kind.log_determinants(mixture.factors, data.d)
+    log_weights = mixture.log_weights - tightness - discounts
+    log_weights -= logsumexp(log_weights)
+    return replace(mixture, weights=np.exp(log_weights), log_weights=log_weights)
+
+
+def _loneliness(data: _Sample, mixture: Mixture) -> Array:
+    """How far each mean must reach to gather a group of rows, beyond the usual squared radius.
+
+    Where the usual cluster is smaller than a group, a half or a quarter of one is enough. That
+    shows as a jump in the radius: without a gap, twice the rows need at most twice the reach.
+    """
+    distances = squared_distances(data.standard.filled(), mixture.means) + 0.01 * data.d
+
+    def radii(share: float) -> tuple[Array, Array]:
+        each = quantile(distances, data.weights, share)
+        return each, quantile(each, mixture.weights, 0.5)
+
+    jumps = [q for q in (_GROUP, _GROUP / 2) if radii(1.4 * q)[1] > 2**2 * radii(0.7 * q)[1]]
+    each, usual = radii(jumps[-1] / 2 if jumps else _GROUP)
+    return np.maximum(each / usual - 1, 0)
+
+
+def _core(data: _Sample, kind: Covariance) -> Mixture:
+    """One Gaussian for the most central rows.
+
+    They are chosen column by column: a full covariance would stretch to take in a clump.
+    """
+    core = Mixture.around(np.zeros((1, data.d)), 1.0)
+    for _ in range(_ITERATIONS):
+        core = data.concentrate(core, _CORE, DIAGONAL).mixture
+    own = data.concentrate(core, _CORE, kind).own
+    return _regularised(kind, own.counts, own.means, own.scatter / own.total, 0.2, 0.1)
+
+
+def _regularised(
+    kind: Covariance,
+    counts: Array,
+    means: Array,
+    covariances: Array,
+    shrinkage: float,
+    ridge: Array | float,
+) -> Mixture:
+    """Take a share `shrinkage` off each correlation, and add `ridge` to each variance."""
+    variances = kind.variances(covariances)
+    covariances = kind.add_ridge((1 - shrinkage) * covariances, np.zeros(means.shape[1]) + ridge)
+    kind.variances(covariances)[...] += shrinkage * variances
+    factors = kind.factorise(covariances, 1, jitter=True)
+    return Mixture.of(kind, counts / counts.sum(), means, covariances, factors)
+
+
+def _in_own_units(mixture: Mixture, standard: Standard) -> Mixture:
+    kind, scale = mixture.kind, standard.scale
+    covariances = mixture.covariances * kind.outer(np.ones(1), scale[None])
+    return replace(
+        mixture,
+        means=standard.centre + mixture.means * scale,
+        covariances=covariances,
+        factors=kind.factorise(covariances, 1, jitter=True),
+    )
