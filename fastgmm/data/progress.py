@@ -26,7 +26,7 @@ class Progress:
     def task(self, name: str) -> None:
         self._task = name
 
-    def rows(self, done: int, total: int | None) -> None:
+    def rows(self, done: int, total: int | None, unit: str = "rows") -> None:
         if not self._verbose:
             return
         pause = _REDRAW_SECONDS if sys.stderr.isatty() else _LOG_SECONDS
@@ -34,10 +34,10 @@ class Progress:
             return
         self._drawn = time.monotonic()
         if total is None:
-            text = f"{self._task}: {done:,} rows"
+            text = f"{self._task}: {done:,} {unit}"
         else:
             bar = "#" * (_BAR * done // total)
-            text = f"{self._task}: {done / total:4.0%} |{bar:<{_BAR}}| {done:,}/{total:,} rows"
+            text = f"{self._task}: {done / total:4.0%} |{bar:<{_BAR}}| {done:,}/{total:,} {unit}"
         print(f"\r{text:<{self._width}}", end="", file=sys.stderr, flush=True)
         self._width = len(text)
 

@@ -73,12 +73,13 @@ class Rows:
         rows.dtype = self.dtype
         return rows
 
-    def using(self, n_threads: int, dtype: np.dtype) -> Rows:
+    def using(self, n_threads: int, dtype: np.dtype, progress: Progress | None = None) -> Rows:
         """The same rows, for so many threads and lanes no narrower than `dtype`."""
-        if (n_threads, dtype) == (self.n_threads, self.dtype):
+        if (n_threads, dtype, progress) == (self.n_threads, self.dtype, None):
             return self
         rows = copy.copy(self)
         rows.n_threads, rows.block_threads, rows.dtype = n_threads, n_threads, dtype
+        rows.progress = progress or self.progress
         return rows
 
     @cached_property

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.lib import format as npy
 
 from fastgmm.data.atomic import PathLike, replacing
-from fastgmm.data.rows import Rows, check_total_weight
+from fastgmm.data.rows import Request, Rows, check_total_weight
 from fastgmm.kernels.posterior import lowest
 from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
@@ -104,6 +104,22 @@ def _log_likelihood(mixture: Mixture, rows: Rows) -> list[tuple[float, float]]:
             total += float(scores.sum())
         weight += len(scores) if weights is None else float(weights.sum())
     return [(total, weight)]
+
+
+def likelihoods(rows: Rows, mixtures: Sequence[Mixture]) -> list[tuple[float, float]]:
+    """For rows known to be valid, from one read: the log-likelihood under each mixture, and that of
+    the rows together with their likeliest labels.
+    """
+    requests = [
+        Request(mixture, Plan.of(mixture, FLOAT64), None, hard, mixture.means)
+        for mixture in mixtures
+        for hard in (False, True)
+    ]
+    found = [answer.statistics for answer in rows.measure(requests)]
+    return [  # a hard pass leaves out the greatest constant
+        (soft.log_likelihood, hard.log_likelihood + hard.total * float(mixture.constants.max()))
+        for mixture, soft, hard in zip(mixtures, found[::2], found[1::2], strict=True)
+    ]
 
 
 def _fill_far(X: Array, mixture: Mixture, output: Output, out: Array, n_threads: int) -> None:

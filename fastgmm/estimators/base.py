@@ -90,10 +90,6 @@ class BaseMixture(MixtureModel, ABC):
         self.__dict__ = draft.__dict__
         return self
 
-    def fit_predict(self, X: Any, y: None = None, sample_weight: Weights = None) -> Array:
-        """Fit, and return the labels of the same rows, of shape (n_samples,)."""
-        return self.fit(X, y, sample_weight).predict(X)
-
     def partial_fit(self, X: Any, y: None = None, sample_weight: Weights = None) -> Self:
         """Learn from one more chunk of a stream. Chunks may have any number of rows.
 

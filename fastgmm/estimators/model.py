@@ -20,6 +20,7 @@ from fastgmm.estimators import validation as check
 from fastgmm.estimators.reader import Reader, Seed, Weights
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.state import Backlog, Fitted
+from fastgmm.model import criteria
 from fastgmm.model.covariance import BY_NAME, Array, Covariance
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Output
@@ -32,7 +33,7 @@ class MixtureModel(DensityMixin, Reader):
     then return that file as a read-only memmap.
     """
 
-    covariance_type: str
+    covariance_type: Any
     random_state: Seed
 
     weights_: Array
@@ -54,6 +55,10 @@ class MixtureModel(DensityMixin, Reader):
     _published: dict[str, Array]
     _fitted: Fitted | None = None
     _backlog: Backlog | None = None
+
+    def fit_predict(self, X: Any, y: None = None, sample_weight: Weights = None) -> Array:
+        """Fit, and return the labels of the same rows, of shape (n_samples,)."""
+        return self.fit(X, y, sample_weight).predict(X)
 
     def predict(self, X: Any, *, out: PathLike | None = None) -> Array:
         """The likeliest component of each row, of shape (n_samples,)."""
@@ -83,11 +88,24 @@ class MixtureModel(DensityMixin, Reader):
     def bic(self, X: Any, sample_weight: Weights = None) -> float:
         """The Bayesian information criterion; lower is better. Its n is the sum of the weights."""
         total, weight = self._log_likelihood(X, sample_weight)
-        return float(-2 * total + self._n_parameters() * np.log(weight))
+        return criteria.bic(total, self._n_parameters(), weight)
 
     def aic(self, X: Any, sample_weight: Weights = None) -> float:
         """Akaike's information criterion; lower is better."""
-        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+        return criteria.aic(self._log_likelihood(X, sample_weight)[0], self._n_parameters())
+
+    def icl(self, X: Any, sample_weight: Weights = None) -> float:
+        """The integrated completed likelihood; lower is better.
+
+        It is `bic` less twice the sum of the logs of each row's greatest probability, so it favours
+        components that do not overlap.
+        """
+        mixture = self._mixture()
+        with self._open(X, sample_weight) as rows:
+            total, weight = scoring.log_likelihood(rows, mixture)
+            if total > -np.inf:
+                total = scoring.likelihoods(rows, [mixture])[0][1]
+        return criteria.bic(total, mixture.n_parameters(), weight)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Array, Array]:
         """Draw independent rows. `random_state` defaults to the estimator's.

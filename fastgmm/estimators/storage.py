@@ -7,7 +7,7 @@ and `_restore(saved)`, which takes them back.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -38,11 +38,17 @@ def encode_parameters(model: Any) -> tuple[dict[str, Any], dict[str, Array]]:
             plain[name] = archive.random_state_to_json(value)
         elif isinstance(value, os.PathLike):
             plain[name] = os.fspath(value)
-        elif value is None or isinstance(value, str) or np.ndim(value) == 0:
+        elif (
+            value is None
+            or isinstance(value, str)
+            or not (np.ndim(value) or isinstance(value, Set))
+        ):
             plain[name] = np.asarray(value).item()
         else:
-            array = np.asarray(value)
-            arrays[name] = array.astype(float) if array.dtype == object else array
+            array = np.asarray(sorted(value) if isinstance(value, Set) else value)
+            arrays[name] = np.array(array.tolist()) if array.dtype == object else array
+            if arrays[name].dtype == object:
+                arrays[name] = array.astype(float)
     return plain, arrays
 
 

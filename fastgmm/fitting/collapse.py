@@ -8,19 +8,29 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastgmm.model.covariance import Array
+from fastgmm.model.covariance import Array, Covariance
 from fastgmm.model.mixture import Mixture
 
 _MANY = 30  # so many rows, and 3 for each that is needed, do not share a value by chance
 _THIN = 1000.0  # the average component's variance over its own, in some direction
 
 
+def _needed(kind: Covariance, d: int) -> int:
+    """The fewest rows whose covariance can be regular."""
+    return 1 + (d if kind.rank == 2 else 1)
+
+
+def least_rows(kind: Covariance, k: int, d: int) -> int:
+    """With fewer, some component has collapsed, however the rows are shared out."""
+    return _needed(kind, d) + 1 + (k - 1) * (3 if kind.sharing(k) > 1 else _needed(kind, d))
+
+
 def collapsed(mixture: Mixture, n_rows: float) -> Array:
     """For each component, whether it has collapsed, in a fit to so many rows."""
     kind, (k, d) = mixture.kind, mixture.means.shape
-    needed = 1 + (d if kind.rank == 2 else 1)  # rows that can have a covariance that is regular
-    if kind.sharing(k) > 1:  # each mean uses up a row
-        return np.full(k, n_rows - k < needed)
+    if kind.sharing(k) > 1:
+        return np.full(k, n_rows < least_rows(kind, k, d))
+    needed = _needed(kind, d)
     rows, many = mixture.weights * n_rows, max(_MANY, 3 * needed)
     if rows.min() >= many:
         return np.zeros(k, bool)

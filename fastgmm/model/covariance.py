@@ -97,7 +97,7 @@ class Covariance(ABC):
     @property
     def unshared(self) -> Covariance:
         """The type that has one such covariance for each component."""
-        return (SPHERICAL, DIAG, FULL)[self.rank]
+        return (SPHERICAL, DIAGONAL, FULL)[self.rank]
 
     def valid(self, covariances: Array) -> Array:
         """For each covariance, whether it has a factor."""
@@ -143,7 +143,8 @@ class Covariance(ABC):
         return np.array([k, d, n, cell, cell * (n == k), along], np.int64)
 
     def __reduce__(self) -> str:
-        return self.name.upper()  # each type has one instance, in any process
+        """Each type has one instance, in any process."""
+        return next(name for name, value in globals().items() if value is self)
 
 
 class Shared(Covariance):
@@ -321,5 +322,5 @@ class TiedSpherical(Shared, Spherical):
 
 
 _ALL = Full(), Tied(), Diagonal(), Spherical(), TiedDiagonal(), TiedSpherical()
-FULL, TIED, DIAG, SPHERICAL, TIED_DIAG, TIED_SPHERICAL = _ALL
+FULL, TIED, DIAGONAL, SPHERICAL, TIED_DIAG, TIED_SPHERICAL = _ALL
 BY_NAME: dict[str, Covariance] = {kind.name: kind for kind in _ALL}

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastgmm.kernels import parameters
 from fastgmm.kernels.calls import call, doubles
+from fastgmm.model import criteria
 from fastgmm.model.covariance import SPHERICAL, Array, Covariance
 from fastgmm.model.tile import FLOAT32, FLOAT64
 
@@ -91,8 +92,7 @@ class Mixture:
         )
 
     def n_parameters(self) -> int:
-        k, d = self.means.shape
-        return k - 1 + k * d + self.kind.n_parameters(k, d)
+        return criteria.n_parameters(self.kind, *self.means.shape)
 
     def sample(self, n: int, random: np.random.RandomState) -> tuple[Array, Array]:
         """`n` independent rows, and the component of each."""

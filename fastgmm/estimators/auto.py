@@ -1,0 +1,223 @@
+"""The estimator that chooses the number of components and the covariance type."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import asdict
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from fastgmm.data.rows import Profile, Rows
+from fastgmm.estimators import storage
+from fastgmm.estimators import validation as check
+from fastgmm.estimators.gaussian import GaussianMixture
+from fastgmm.estimators.model import MixtureModel
+from fastgmm.estimators.reader import Seed, Weights
+from fastgmm.fitting import rules
+from fastgmm.fitting.collapse import least_rows
+from fastgmm.fitting.starts import Starts
+from fastgmm.fitting.state import Fitted
+from fastgmm.fitting.sweep import FINE_GOAL, Candidate, Results, Sweep, TooFewRowsError
+from fastgmm.model.covariance import BY_NAME, FULL, Array
+
+_DEFAULT_COMPONENTS = range(1, 10)
+_LEAST_TOTAL_WEIGHT = 2
+
+
+def _some(one: check.Constraint) -> check.Constraint:
+    def holds(values: Any) -> bool:
+        listed = isinstance(values, Collection) and not isinstance(values, str | bytes | Mapping)
+        return (
+            listed
+            and getattr(values, "ndim", 1) == 1
+            and len(values) > 0
+            and all(map(one.holds, values))
+        )
+
+    return check.NONE | one | check.Constraint("a list of these that is not empty", holds)
+
+
+def _listed(values: Any, default: Collection[Any]) -> list[Any]:
+    if isinstance(values, str | Integral):
+        return [values]
+    values = default if values is None else values
+    return sorted(values) if isinstance(values, set | frozenset) else list(dict.fromkeys(values))
+
+
+@storage.stored
+class AutoGaussianMixture(MixtureModel):
+    """Fits a Gaussian mixture for each number of components and covariance type, and keeps one.
+
+    Each candidate gets a searched start and runs to convergence. The fitted attributes and the
+    methods of `GaussianMixture` are those of the winner.
+
+    Parameters
+    ----------
+    n_components : int or list of int, optional
+        The numbers to try: 1 to 9 by default. One int is the only number tried.
+    covariance_type : str or list of str, optional
+        The types to try: all six by default.
+    criterion : {"bic", "aic", "icl"}, default="bic"
+    random_state : int or numpy.random.RandomState, optional
+    reg_covar, allow_nan, n_threads : as for `GaussianMixture`
+    verbose : int, default=0
+        1 shows a progress bar, and then the best candidates.
+
+    Attributes
+    ----------
+    best_estimator_ : GaussianMixture
+    best_params_ : dict
+        Its "n_components" and "covariance_type".
+    best_index_ : int
+        Its row in `results_`.
+    results_ : dict of arrays of shape (n_candidates,)
+        A table, for `pandas.DataFrame`: "n_components", "covariance_type", "log_likelihood" (the
+        sum over rows), "n_parameters", "bic", "aic", "icl", "converged", "collapsed" and "error".
+        A candidate that has collapsed is not chosen. One that failed has NaN and a message.
+    """
+
+    _constraints: ClassVar[dict[str, check.Constraint]] = {
+        "n_components": _some(check.whole(1)),
+        "covariance_type": _some(check.one_of(BY_NAME)),
+        "criterion": check.one_of(["bic", "aic", "icl"]),
+        "allow_nan": check.BOOLEAN,
+        **{
+            name: GaussianMixture._constraints[name]
+            for name in ("random_state", "reg_covar", "n_threads", "verbose")
+        },
+    }
+
+    best_estimator_: GaussianMixture
+    best_params_: dict[str, Any]
+    best_index_: int
+    results_: dict[str, Array]
+
+    def __init__(
+        self,
+        n_components: int | Collection[int] | None = None,
+        covariance_type: str | Collection[str] | None = None,
+        criterion: str = "bic",
+        random_state: Seed = None,
+        *,
+        reg_covar: float | str = "auto",
+        allow_nan: bool = False,
+        n_threads: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.criterion = criterion
+        self.random_state = random_state
+        self.reg_covar = reg_covar
+        self.allow_nan = allow_nan
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: None = None, sample_weight: Weights = None) -> Self:
+        """Fit every candidate and choose one. If that fails, the estimator stays as it was.
+
+        The parameters are those of `GaussianMixture.fit`.
+        """
+        check.check_parameters(self, self._constraints)
+        draft = copy.copy(self)
+        with draft._open(X, sample_weight, reset=True, again=True) as rows:
+            results, fitted = draft._sweep(rows)
+        draft._crown(results, results.best(self.criterion), fitted)
+        draft._comment(results)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _sweep(self, rows: Rows) -> tuple[Results, Fitted]:
+        sizes = [int(k) for k in _listed(self.n_components, _DEFAULT_COMPONENTS)]
+        kinds = [BY_NAME[name] for name in _listed(self.covariance_type, BY_NAME)]
+        candidates, profile = [Candidate(kind, k) for kind in kinds for k in sizes], rows.profile()
+        check.check_enough_rows(profile, min(sizes))
+        if profile.total < _LEAST_TOTAL_WEIGHT:
+            raise ValueError(
+                f"sample_weight sums to {profile.total:g}, which is too little to choose a model "
+                "by: weights count rows, and BIC's penalty is the log of their sum. Scale them so "
+                "that they sum to the number of observations."
+            )
+        rule = rules.Rule(rules.ridge(self.reg_covar, profile, rows.table.dtype))
+        random = check_random_state(self.random_state)
+        explorer = Starts(rows, profile, FULL, max(sizes), random, False).explorer(rule.ridge)
+        refused = _refusals(candidates, profile, rows.n_features)
+        results, run = Sweep(rows, profile, rule, candidates).run(explorer, self.criterion, refused)
+        return results, Fitted(run, rows.table.dtype, rule, profile)
+
+    def _crown(self, results: Results, index: int, fitted: Fitted) -> None:
+        mixture = fitted.run.mixture
+        self.results_, self.best_index_ = asdict(results), index
+        self.best_params_ = {
+            "n_components": len(mixture.means),
+            "covariance_type": mixture.kind.name,
+        }
+        best = self.best_estimator_ = GaussianMixture(
+            **self.best_params_,
+            init_params="search",
+            tol=FINE_GOAL.tol,
+            max_iter=FINE_GOAL.max_iter,
+            reg_covar=self.reg_covar,
+            random_state=self.random_state,
+            n_threads=self.n_threads,
+        )
+        best.allow_nan = self.allow_nan
+        best.n_features_in_ = self.n_features_in_ = mixture.means.shape[1]
+        if hasattr(self, "feature_names_in_"):
+            best.feature_names_in_ = self.feature_names_in_
+        best._publish(fitted)
+        self._publish(fitted)
+
+    def _comment(self, results: Results) -> None:
+        if self.verbose:
+            scores = getattr(results, self.criterion)
+            for i in np.argsort(np.where(results.collapsed, np.nan, scores), kind="stable")[:3]:
+                name = f"{results.covariance_type[i]}, k={results.n_components[i]}"
+                print(f"{name}: {self.criterion} {scores[i]:.2f}")
+        if results.collapsed[self.best_index_]:
+            warnings.warn(
+                "Every candidate has a component that rests on too few rows, so the simplest was "
+                "kept. Try fewer components or a simpler covariance type.",
+                stacklevel=3,
+            )
+        elif not self.converged_:
+            warnings.warn("The best candidate did not converge.", ConvergenceWarning, stacklevel=3)
+
+    def _records(self) -> dict[str, Any]:
+        fitted = self._current_fit()
+        return {"fit": fitted, "results": Results(**self.results_)}
+
+    def _restore(self, saved: storage.Saved) -> None:
+        fitted, results = saved.record(Fitted, "fit"), saved.record(Results, "results")
+        mixture = fitted.run.mixture
+        check.check_shapes(mixture)
+        same = results.covariance_type == mixture.kind.name
+        self._crown(
+            results, int(np.argmax(same & (results.n_components == len(mixture.means)))), fitted
+        )
+
+
+def _refusals(candidates: list[Candidate], profile: Profile, d: int) -> dict[int, Exception]:
+    """The candidates that are not worth a fit. The simplest that can have one always gets it."""
+    refused: dict[int, Exception] = {}
+    doomed = {}
+    for i, (kind, k) in enumerate(candidates):
+        try:
+            check.check_enough_rows(profile, k)
+            check.check_model_fits(kind, k, d)
+        except (ValueError, MemoryError) as error:
+            refused[i] = error
+        else:
+            if profile.n_positive < (least := least_rows(kind, k, d)):
+                doomed[i] = least
+    if doomed and len(refused) + len(doomed) == len(candidates):
+        del doomed[min(doomed, key=doomed.__getitem__)]
+    for i, least in doomed.items():
+        refused[i] = TooFewRowsError(f"It needs {least} rows, and there are {profile.n_positive}.")
+    return refused
