@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -15,16 +16,19 @@ from fastgmm.fitting.accelerated import Goal, converge
 from fastgmm.fitting.collapse import collapsed
 from fastgmm.fitting.em import Run, step
 from fastgmm.fitting.kmeans import KMeans
-from fastgmm.fitting.moves import proposals
+from fastgmm.fitting.moves import nestings, proposals
 from fastgmm.fitting.rules import Rule
 from fastgmm.fitting.views import views
-from fastgmm.model.covariance import Array, Covariance, IllDefinedCovarianceError
+from fastgmm.model.covariance import TIED_DIAG, Array, Covariance, IllDefinedCovarianceError
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.tile import FLOAT64
 
 _SHORT, _LONGER, _GLANCE = Goal(3e-4, 1, 20), Goal(2e-5, 1, 40), Goal(1e-3, 1, 3)
 _WORTHWHILE = 3e-4  # nats a row that a move must gain
-_LLOYD_ITERATIONS = 10
+# Many components have many optima of nearly equal likelihood, in which one models the tails of
+# others and two clusters share one. The plain fit's groups are given up only for a clear gain.
+_LOYALTY, _MOST_LOYALTY = 5e-4, 6e-3  # nats a row: for each component above three, and in all
+_LLOYD_ITERATIONS, _LEAST_EFFORT = 10, 3
 _LEAST_ROWS, _ROWS_PER_COMPONENT, _ROWS_PER_PARAMETER = 4096, 200, 8
 _MOST_CELLS = 1 << 23  # rows times components, of which moves hold about ten arrays
 
@@ -32,9 +36,10 @@ _MOST_CELLS = 1 << 23  # rows times components, of which moves hold about ten ar
 class _Found(NamedTuple):
     run: Run
     doomed: Array  # which components have collapsed
+    bonus: float = 0.0
 
     def merit(self, handicap: float = 0.0) -> tuple[int, float]:
-        return -int(self.doomed.sum()), self.run.bound - handicap
+        return -int(self.doomed.sum()), self.run.bound + self.bonus - handicap
 
 
 class Explorer:
@@ -47,6 +52,7 @@ class Explorer:
         """`rows` are the sample, and `kmeans` has the same with any holes filled."""
         self._rows, self._kmeans, self._rule, self._seed = rows, kmeans, Rule(ridge), seed
         self._levels: dict[tuple[int, bool], _Level] = {}
+        self._lock = threading.Lock()
 
     def best(self, kind: Covariance, k: int, n_threads: int) -> Run:
         """The best fit found to the sample: free of collapse if possible, then the likeliest."""
@@ -64,13 +70,16 @@ class Explorer:
         return whole.best_of([*options, whole.seeding(kind, k, 0, _GLANCE, n_threads)]).run
 
     def _level(self, size: int, thorough: bool) -> _Level:
-        if (size, thorough) not in self._levels:
-            rows, kmeans = self._rows, self._kmeans
-            if size < len(kmeans.X):
-                profile = kmeans.rows.profile()
-                kmeans = KMeans(rows, sample(kmeans.rows, profile, size, self._seed))
-                rows = rows.of(sample(rows, profile, size, self._seed))
-            self._levels[size, thorough] = _Level(rows, kmeans, self._rule, self._seed, thorough)
+        with self._lock:
+            if (size, thorough) not in self._levels:
+                rows, kmeans = self._rows, self._kmeans
+                if size < len(kmeans.X):
+                    profile = kmeans.rows.profile()
+                    kmeans = KMeans(rows, sample(kmeans.rows, profile, size, self._seed))
+                    rows = rows.of(sample(rows, profile, size, self._seed))
+                self._levels[size, thorough] = _Level(
+                    rows, kmeans, self._rule, self._seed, thorough
+                )
         return self._levels[size, thorough]
 
 
@@ -81,26 +90,59 @@ class _Level:
         self._rows, self._kmeans, self._rule, self._seed = rows, kmeans, rule, seed
         self._views = views(kmeans, rule.ridge, 3 if thorough else 1)
         self._partitions: dict[tuple[int, int], Mixture] = {}  # all types use the same
+        self._plain: dict[int, _Found | None] = {}
+        self._locks: dict[int, threading.Lock] = {}
         # Few rows have more local optima, and cost less.
-        self._effort = max(3, min(16, 5000 // len(kmeans.X)))
+        self._effort = max(_LEAST_EFFORT, min(16, 5000 // len(kmeans.X)))
 
     def search(self, kind: Covariance, k: int, n_threads: int) -> _Found:
-        tries = range(1 if k == 1 else self._effort)
-        best = self.best_of([self.seeding(kind, k, number, _SHORT, n_threads) for number in tries])
-        best = self._settled(best, n_threads)
-        random, failures = np.random.default_rng([self._seed, k]), 0
+        if k == 1:
+            return self.best_of([self.seeding(kind, k, 0, _GLANCE, n_threads)])
+        with self._locks.setdefault(k, threading.Lock()):
+            if k not in self._plain:
+                self._plain[k] = None
+                with contextlib.suppress(IllDefinedCovarianceError):
+                    self._plain[k] = self._search(TIED_DIAG, k, None, n_threads)
+        if (plain := self._plain[k]) is None or kind is TIED_DIAG:
+            return plain or self._search(kind, k, None, n_threads)
+        return self._search(kind, k, plain.run.mixture, n_threads)
+
+    def _search(self, kind: Covariance, k: int, plain: Mixture | None, n_threads: int) -> _Found:
+        """`plain` is the best fit with one diagonal covariance, whose optima are the fewest."""
+        tries = range(plain is not None, self._effort)
+        options = [self.seeding(kind, k, number, _SHORT, n_threads) for number in tries]
+        if plain is not None and (first := self._from(plain, kind, _LONGER, n_threads)):
+            options.append(first._replace(bonus=min(_LOYALTY * max(k - 3, 0), _MOST_LOYALTY)))
+        best = self.best_of(options)
+        best = best if best.bonus else self._settled(best, n_threads)
+        random, rows = (
+            np.random.default_rng([self._seed, k]),
+            _precise(self._kmeans.rows, n_threads),
+        )
+        X, weights, failures = self._kmeans.X, self._kmeans.weights, 0
         for number in range(4 * k if k > 2 else 0):
-            for start in islice(self._moves(best, number, random, n_threads), 3):
+            Z = self._views[number % len(self._views)].Z
+            moves = proposals(rows, X, Z, weights, best.run.mixture, best.doomed, random)
+            better = self._improved(best, islice(moves, 3), n_threads)
+            best, failures = (better, 0) if better else (best, failures + 1)
+            if failures >= self._effort // 4 + 1:
+                break
+        if kind.unshared is kind and self._effort > _LEAST_EFFORT:
+            moves = islice(nestings(rows, X, best.run.mixture, random), 2 * self._effort)
+            while better := self._improved(best, moves, n_threads):
+                best = better
+        return best
+
+    def _improved(self, best: _Found, starts: Iterator[Mixture], n_threads: int) -> _Found | None:
+        """The first fit from these starts that beats `best`."""
+        with contextlib.suppress(IllDefinedCovarianceError):
+            for start in starts:
                 found = self.climb(start, _SHORT, n_threads)
                 if found and found.merit(_WORTHWHILE) > best.merit():
-                    best, failures = self._settled(found, n_threads), 0
-                    break
-                failures += 1
-            else:
-                failures = max(failures, 3)
-            if failures >= self._effort:
-                break
-        return best
+                    found = self._settled(found, n_threads)
+                    if found.merit() > best.merit():
+                        return found
+        return None
 
     def seeding(
         self, kind: Covariance, k: int, number: int, goal: Goal, n_threads: int
@@ -111,9 +153,12 @@ class _Level:
             # Converged k-means gives the same few partitions again and again.
             iterations = _LLOYD_ITERATIONS if number < len(self._views) else 0
             self._partitions[k, number] = view.partition(k, random, iterations)
-        rows = _precise(self._kmeans.rows, n_threads)
+        return self._from(self._partitions[k, number], kind, goal, n_threads)
+
+    def _from(self, guide: Mixture, kind: Covariance, goal: Goal, n_threads: int) -> _Found | None:
+        """Climb from the groups that `guide` makes."""
         try:
-            start = step(rows, self._partitions[k, number], self._rule, kind).mixture
+            start = step(_precise(self._kmeans.rows, n_threads), guide, self._rule, kind).mixture
         except IllDefinedCovarianceError:
             return None
         return self.climb(start, goal, n_threads)
@@ -132,16 +177,6 @@ class _Level:
 
     def _settled(self, found: _Found, n_threads: int) -> _Found:
         return self.climb(found.run.mixture, _LONGER, n_threads) or found
-
-    def _moves(
-        self, found: _Found, number: int, random: np.random.Generator, n_threads: int
-    ) -> Iterator[Mixture]:
-        kmeans, Z = self._kmeans, self._views[number % len(self._views)].Z
-        rows = _precise(kmeans.rows, n_threads)
-        with contextlib.suppress(IllDefinedCovarianceError):
-            yield from proposals(
-                rows, kmeans.X, Z, kmeans.weights, found.run.mixture, found.doomed, random
-            )
 
 
 def _precise(rows: Rows, n_threads: int) -> Rows:

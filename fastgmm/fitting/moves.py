@@ -68,6 +68,23 @@ def proposals(
         yield _mixture(mixture, Parts(*(part[index] for part in everything)))
 
 
+def nestings(
+    rows: Rows, X: Array, mixture: Mixture, random: np.random.Generator
+) -> Iterator[Mixture]:
+    """Starts in which the two components nearest to a random row become a wide and a narrow one.
+
+    No cut finds a peak that stands on the slope of another.
+    """
+    own, joint = Parts(mixture.weights, mixture.means, _own(mixture)), _joint(rows, mixture)
+    for row in random.permutation(len(X)):
+        pair = np.argsort(joint[:, row])[-2:]
+        (count,), (mean,), (covariance,) = _merged(mixture, pair[None])
+        parts = Parts(*(part.copy() for part in own))
+        parts.counts[pair], parts.means[pair] = (0.75 * count, 0.25 * count), (mean, X[row])
+        parts.covariances[pair] = covariance, covariance / 16 ** (1 / X.shape[1])
+        yield _mixture(mixture, parts)
+
+
 def _joint(rows: Rows, mixture: Mixture) -> Array:
     """The weighted log-density of each component at each row: (k, n)."""
     joint = np.multiply(collect(rows, mixture, "distances").T, -0.5, order="C")
