@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 from cpuinfo import get_cpu_info
+from sklearn.datasets import load_sample_image
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.image import extract_patches_2d
 from threadpoolctl import threadpool_info
 
 DTYPES = (np.float64, np.float32)
@@ -73,6 +75,13 @@ TARGETS = {
     Case("spherical", 200_000, 32, 64): 9,
     Case("tied", 100_000, 20, 10): 30,
 }
+
+
+def patches(n, side=8):
+    """Grey patches of a photograph, each less its mean."""
+    grey = load_sample_image("china.jpg").mean(axis=2)
+    X = extract_patches_2d(grey, (side, side), max_patches=n, random_state=0).reshape(n, -1)
+    return (X - X.mean(axis=1, keepdims=True))[:, :-1]  # the last pixel follows from the others
 
 
 def seconds(work, repeats=3):

@@ -20,7 +20,7 @@ from fastgmm.estimators import validation as check
 from fastgmm.estimators.reader import Reader, Seed, Weights
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.state import Backlog, Fitted
-from fastgmm.model import criteria
+from fastgmm.model import criteria, drawing
 from fastgmm.model.covariance import BY_NAME, Array, Covariance
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Output
@@ -121,7 +121,8 @@ class MixtureModel(DensityMixin, Reader):
                 f"Invalid value for 'n_samples': {n_samples!r}. It must be an int of at least 1."
             )
         seed = self.random_state if random_state is None else random_state
-        return mixture.sample(n_samples, check_random_state(seed))
+        words = check_random_state(seed).randint(2**31, size=4)
+        return drawing.sample(mixture, int(n_samples), words, self._threads())
 
     def save(self, path: PathLike) -> None:
         """Write the model to exactly this path, as an `.npz` file that `fastgmm.load` reads.

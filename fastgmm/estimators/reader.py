@@ -47,10 +47,7 @@ class Reader(BaseEstimator):
 
         Say whether they will be read `again`, and whether in another order (`seek`).
         """
-        check.check_parameters(self, {"n_threads": check.THREADS})
-        n_threads = (
-            int(self.n_threads) if self.n_threads and self.n_threads > 0 else threads.available()
-        )
+        n_threads = self._threads()
         progress = Progress(self.verbose, self.verbose_interval, patient=not again)
         rows: Rows
         if is_dask(X):
@@ -72,6 +69,12 @@ class Reader(BaseEstimator):
         finally:
             progress.clear()
             rows.table.close()
+
+    def _threads(self) -> int:
+        if self.n_threads is None:
+            return threads.available()
+        check.check_parameters(self, {"n_threads": check.THREADS})
+        return int(self.n_threads) if self.n_threads > 0 else threads.available()
 
     def _local(
         self, X: Any, sample_weight: Weights, reset: bool, again: bool, seek: bool

@@ -30,10 +30,10 @@ def function(kernel: int, n_arguments: int, brief: bool) -> Any:
     return prototype(None, *[ctypes.c_int64] * n_arguments)(kernel)
 
 
-def call(kernel: int, *arguments: int | np.ndarray) -> None:
-    """Run a brief kernel. Arrays must be contiguous, and of the types that it names."""
+def call(kernel: int, *arguments: int | np.ndarray, brief: bool = True) -> None:
+    """Run a kernel. Arrays must be contiguous, and of the types that it names."""
     words = [address(a) if isinstance(a, np.ndarray) else a for a in arguments]
-    function(kernel, len(words), True)(*words)
+    function(kernel, len(words), brief)(*words)
 
 
 def doubles(values: Any) -> np.ndarray:

@@ -20,7 +20,7 @@ def triangular(real: np.dtype, side: int, squared: bool) -> Callable[..., None]:
     """y = F[c] (x[:, i] - means[c]) for lower triangular factors F (k, d, d) and means (k, d).
 
     If `squared`, out[c, i] = |y|^2. Otherwise k is 1 and out[:, i] = y. `step` is d * d, or 0 for
-    one factor that all share.
+    one factor that all share. Only y[first:stop] is computed, and added to the squares before it.
     """
     W = cpu.panel(real)
 
@@ -33,13 +33,15 @@ def triangular(real: np.dtype, side: int, squared: bool) -> Callable[..., None]:
         factors: Reals,
         step: int,
         out: Reals,
+        first: int,
+        stop: int,
         count: int,
     ) -> None:
         for c in range(k):
             mean = means + c * d
             for i in range(0, count, W):
-                total = zeros(x, 1, W)
-                for j in range(0, d, side):
+                total = load(out + (c * pitch + i), 1, W, 0) if first else zeros(x, 1, W)
+                for j in range(first, stop, side):
                     factor = factors + (c * step + j * d)
                     centred = load(x + (j * pitch + i), side, W, pitch) - load(mean + j, side, 1, 1)
                     y = add_lower_matmul(

@@ -13,17 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.kernels import cpu
-from fastgmm.kernels.compilation import Doubles, Integers, Reals, kernel
-from fastgmm.kernels.tiles import add_row_sums
+from fastgmm.kernels.compilation import Doubles, Integers, Reals, inlined, kernel
+from fastgmm.kernels.tiles import add_row_sums, gather_rows, list_lanes
 from fastgmm.kernels.vector import (
     add_lower_outer,
     add_outer,
+    cast,
     count_bits,
     fma,
-    gather,
     load,
     load_grid,
-    lowest_bit,
     positive_lanes,
     repeat,
     stack,
@@ -33,6 +32,7 @@ from fastgmm.kernels.vector import (
 )
 
 _PAIR = cpu.REGISTERS // 16  # components that share one load of the rows
+_SINGLY = 5  # up to so many rows cost less one by one than the sums across lanes would
 
 
 class Layout(NamedTuple):
@@ -145,18 +145,27 @@ def scatter(real: np.dtype, side: int) -> Callable[..., None]:
                 active += count_bits(positive_lanes(load(shares + i, 1, L, 0)))
             if active <= few:
                 n = 0
-                for i in range(0, count, L):
-                    bits = positive_lanes(load(shares + i, 1, L, 0))
-                    while bits:
-                        index[n] = i + lowest_bit(bits)
-                        bits &= bits - 1
-                        n += 1
-                store(index + n, zeros(index, 1, L), 0)
+                for i in range(0, count if active else 0, L):
+                    n = list_lanes(positive_lanes(load(shares + i, 1, L, 0)), i, index, n)
+                if n <= _SINGLY:
+                    for m in range(n):
+                        _add_row(
+                            x + index[m],
+                            pitch,
+                            d,
+                            centre,
+                            shares[index[m]],
+                            spare,
+                            totals,
+                            side,
+                            on_diagonal,
+                            below,
+                        )
+                    totals += d // side * (2 * on_diagonal + (d // side - 1) * below) // 2
+                    continue
                 kept, rows = spare + side * pitch, spare + (side + 1) * pitch
-                for i in range(0, n, L):
-                    store(kept + i, gather(shares, index + i, L), 0)
-                    for j in range(d):
-                        store(rows + (j * pitch + i), gather(x + j * pitch, index + i, L), 0)
+                gather_rows(shares, pitch, 1, index, n, kept, L)
+                gather_rows(x, pitch, d, index, n, rows, L)
                 store(kept + n, zeros(x, 1, L), 0)
                 shares = kept
             for a in range(0, d, side):
@@ -182,6 +191,39 @@ def scatter(real: np.dtype, side: int) -> Callable[..., None]:
                     totals += below
 
     return body
+
+
+@inlined
+def _add_row(
+    row: Reals,
+    pitch: int,
+    d: int,
+    centre: Reals,
+    share: float,
+    t: Reals,
+    totals: Doubles,
+    side: int,
+    on_diagonal: int,
+    below: int,
+) -> None:
+    """`scatter` for one row, with vectors that run across features."""
+    for j in range(d):
+        t[j] = row[j * pitch] - centre[j]
+    for a in range(0, d, side):
+        cell = totals
+        for i in range(side):
+            for j in range(i + 1):
+                cell[j] += share * t[a + i] * t[a + j]
+            cell += i + 1
+        for i in range(side):
+            cell[i] += share * t[a + i]
+        cell[side] += share
+        totals += on_diagonal
+        weighted = cast(load(t + a, side, 1, 1), totals) * np.float64(share)
+        for b in range(0, a, side):
+            other = cast(load(t + b, 1, side, 0), totals)
+            store(totals, fma(weighted, other, load(totals, side, side, side)), side)
+            totals += below
 
 
 def few_rows(real: np.dtype, d: int, tile: int) -> int:

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from fastgmm.kernels import cpu
-from fastgmm.kernels.compilation import Doubles, Foreign, Reals, inlined, kernel
+from fastgmm.kernels.compilation import Doubles, Foreign, Integers, Reals, inlined, kernel
 from fastgmm.kernels.vector import (
     cast,
+    gather,
     if_greater,
     load,
+    lowest_bit,
     maximum,
     row_maxima,
     row_sums,
@@ -36,6 +38,25 @@ def padded(count: int, multiple: int) -> int:
 def add_row_sums(totals: Doubles, block: Any, width: int) -> None:
     """totals[r] += the sum of block[r], in float64. `width` is `sums_width` of the block."""
     store(totals, load(totals, 1, width, 0) + cast(row_sums(block), totals), 0)
+
+
+@inlined
+def list_lanes(bits: int, first: int, index: Integers, n: int) -> int:
+    """Append first + l to index[:n] for each bit l that is set, and return the new n."""
+    while bits:
+        index[n] = first + lowest_bit(bits)
+        bits &= bits - 1
+        n += 1
+    return n
+
+
+@inlined
+def gather_rows(x: Reals, pitch: int, d: int, index: Integers, n: int, out: Reals, L: int) -> None:
+    """out[:, m] = x[:, index[m]] for m < n. Row 0 fills the last vector of L lanes."""
+    store(index + n, zeros(index, 1, L), 0)
+    for i in range(0, n, L):
+        for j in range(d):
+            store(out + (j * pitch + i), gather(x + j * pitch, index + i, L), 0)
 
 
 @kernel

@@ -79,6 +79,10 @@ class Covariance(ABC):
         """Convert between factors and scikit-learn's `precisions_cholesky_`."""
 
     @abstractmethod
+    def roots(self, factors: Array) -> tuple[Array, Array]:
+        """The inverses of the factors, as matrices (if there are any) times standard deviations."""
+
+    @abstractmethod
     def colour(self, noise: Array, factors: Array, component: int) -> Array:
         """Give white `noise` (n, d) the covariance of a component."""
 
@@ -104,6 +108,10 @@ class Covariance(ABC):
         factors = np.zeros(covariances.shape)
         call(*self.factoring(doubles(covariances), factors))
         return ~np.isnan(self.variances(factors)).any(axis=1)
+
+    def add_near_distances(self, tile: Tile, careful: bool, constants: Array) -> None:
+        """`add_distances`, but a lower bound will do where the responsibility is 0 either way."""
+        self.add_distances(tile, careful)
 
     def single_shape(self, d: int) -> tuple[int, ...]:
         """The shape of one covariance."""
@@ -211,6 +219,10 @@ class Full(Covariance):
     def transpose(self, factors: Array) -> Array:
         return factors.swapaxes(-1, -2)
 
+    def roots(self, factors: Array) -> tuple[Array, Array]:
+        inverses = [linalg.lapack.dtrtri(factor, lower=True)[0] for factor in self.stacked(factors)]
+        return np.array(inverses), np.ones(1)
+
     def colour(self, noise: Array, factors: Array, component: int) -> Array:
         factor = self.stacked(factors)[component % len(self.stacked(factors))]
         return linalg.solve_triangular(factor, noise.T, lower=True, check_finite=False).T
@@ -220,6 +232,12 @@ class Full(Covariance):
 
     def add_distances(self, tile: Tile, careful: bool) -> None:
         steps.triangular_distances(tile, shared=self.sharing(tile.k) > 1)
+
+    def add_near_distances(self, tile: Tile, careful: bool, constants: Array) -> None:
+        if self.shares_origin and not careful:
+            self.add_distances(tile, careful)
+        else:
+            steps.triangular_distances(tile, self.sharing(tile.k) > 1, constants)
 
     def add_moments(self, tile: Tile, careful: bool) -> Moments:
         return steps.scatter(tile, tile.r, CENTRES, tile.k)
@@ -292,6 +310,9 @@ class Diagonal(Covariance):
 
     def transpose(self, factors: Array) -> Array:
         return factors
+
+    def roots(self, factors: Array) -> tuple[Array, Array]:
+        return np.empty(0), 1 / self.variances(factors)
 
     def colour(self, noise: Array, factors: Array, component: int) -> Array:
         return noise / self.stacked(factors)[component % len(self.stacked(factors))]

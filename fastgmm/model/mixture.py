@@ -14,8 +14,6 @@ from fastgmm.model import criteria
 from fastgmm.model.covariance import SPHERICAL, Array, Covariance
 from fastgmm.model.tile import FLOAT32, FLOAT64
 
-_SAMPLE_NUMBERS = 1 << 16
-
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
@@ -93,24 +91,3 @@ class Mixture:
 
     def n_parameters(self) -> int:
         return criteria.n_parameters(self.kind, *self.means.shape)
-
-    def sample(self, n: int, random: np.random.RandomState) -> tuple[Array, Array]:
-        """`n` independent rows, and the component of each."""
-        k, d = self.means.shape
-        generator = np.random.default_rng(random.randint(2**31, size=4))  # its normals are faster
-        X, labels, shares = (
-            np.empty((n, d)),
-            np.empty(n, np.int64),
-            self.weights / self.weights.sum(),
-        )
-        size = max(_SAMPLE_NUMBERS // d, 256 * k)  # rows that are shuffled while in cache
-        for start in range(0, n, size):
-            counts = generator.multinomial(min(size, n - start), shares)
-            grouped, ends = generator.standard_normal((counts.sum(), d)), counts.cumsum()
-            for c in np.flatnonzero(counts).tolist():
-                rows = grouped[ends[c] - counts[c] : ends[c]]
-                np.add(self.kind.colour(rows, self.factors, c), self.means[c], out=rows)
-            order, place = generator.permutation(len(grouped)), slice(start, start + size)
-            grouped.take(order, axis=0, out=X[place], mode="clip")
-            labels[place] = np.arange(k).repeat(counts)[order]
-        return X, labels

@@ -77,12 +77,14 @@ class _Pass:
         hard, exact = floor is None, np.empty(k)
         given = WEIGHTS, LOG_WEIGHTS, MEANS, FACTORS
         tile.binding.add(describe(FLOAT64), kind.form(k, d), *given, hard, exact, tile.origin)
-        kind.add_distances(tile, careful)
-        if keep_distances:
-            tile.add_output(tile.r, k)
-        totals, self._place = tile.program.totals(posterior.N_TOTALS)
         constants = tile.operand(exact, (k,), k + 1)
         constants[..., k] = floor or 0
+        if keep_distances:
+            kind.add_distances(tile, careful)
+            tile.add_output(tile.r, k)
+        else:
+            kind.add_near_distances(tile, careful, constants)
+        totals, self._place = tile.program.totals(posterior.N_TOTALS)
         step = (posterior.hardmax if hard else posterior.softmax)(real)
         tile.add(step, tile.r, tile.w, tile.pitch, k, constants, tile.line, totals)
 

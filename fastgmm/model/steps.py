@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.kernels import distances, moments, parameters
+from fastgmm.kernels import cpu, distances, moments, parameters, pruning
 from fastgmm.kernels.driver import Argument, Relative
 from fastgmm.kernels.update import NO_SQUARES
 from fastgmm.model.tile import CENTRES, FACTORS, FLOAT64, MEANS, Block, Tile
+
+_PRUNED_COMPONENTS, _PRUNED_FEATURES = 24, 14  # with fewer, the bounds cost what they save
 
 
 class Moments(NamedTuple):
@@ -27,13 +29,20 @@ class Moments(NamedTuple):
     about: np.ndarray
 
 
-def triangular_distances(tile: Tile, shared: bool) -> None:
+def triangular_distances(tile: Tile, shared: bool, constants: np.ndarray | None = None) -> None:
+    """Given the `constants` of the posterior, it may leave out distances that cannot matter."""
     k, n, d = tile.k, tile.n_features, tile.d
     distinct, stride = (1, 0) if shared else (k, d * d)
     means = tile.operand(MEANS, (k, n), k, d)
     factors = tile.operand(FACTORS, (distinct, n, n), distinct, d, d)
     step = distances.triangular(tile.real, tile.side, True)
-    tile.add(step, tile.x, tile.pitch, d, k, means, factors, stride, tile.r, work=k * d * d // 2)
+    x, model, work = (tile.x, tile.pitch, d), (k, means, factors, stride), k * d * d // 2
+    if constants is None or k < _PRUNED_COMPONENTS or n < _PRUNED_FEATURES:
+        tile.add(step, *x, *model, tile.r, 0, d, work=work)
+        return
+    head = cpu.round_up(max(6, d // 4), tile.side)
+    room = tile.lines(d + 4), tile.program.scratch(8 * (tile.pitch + 32))
+    tile.add(pruning.pruned(tile.real), step, *x, head, *model, constants, tile.r, *room, work=work)
 
 
 def whitened_distances(tile: Tile) -> None:
@@ -41,7 +50,7 @@ def whitened_distances(tile: Tile) -> None:
     k, n, d, real, white = tile.grouped_k, tile.n_features, tile.d, tile.real, tile.lines(tile.d)
     origin, factor = tile.operand(tile.origin, (n,), d), tile.operand(FACTORS, (n, n), d, d)
     step = distances.triangular(real, tile.side, False)
-    tile.add(step, tile.x, tile.pitch, d, 1, origin, factor, 0, white, work=d * d // 2)
+    tile.add(step, tile.x, tile.pitch, d, 1, origin, factor, 0, white, 0, d, work=d * d // 2)
     means = np.zeros((k, n), real)
     tile.binding.add(parameters.whiten(real), tile.k, n, MEANS, FACTORS, origin, means)
     step = distances.diagonal(real, False)

@@ -1,0 +1,97 @@
+"""Leaving out the distances that cannot matter.
+
+With a triangular factor, the squared distance is a sum of squares whose first terms need only the
+first features. So that *head* is a cheap lower bound. A component whose bound already puts it under
+the floor of a row's responsibilities gets exactly 0 either way, and the results keep every bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastgmm.kernels import cpu
+from fastgmm.kernels.calls import invoke
+from fastgmm.kernels.compilation import Integers, Reals, kernel
+from fastgmm.kernels.tiles import gather_rows, list_lanes, padded
+from fastgmm.kernels.vector import fma, if_greater, load, maximum, positive_lanes, store, zeros
+
+_REST = 15  # tiles for which a thread gives up, when bounds have spared it too little
+_SLACK = 1e-3  # for the rounding of the comparison
+
+
+@kernel
+def pruned(real: np.dtype) -> Callable[..., None]:
+    """`distances.triangular`, except that out[c, i] may be only a bound that is under the floor.
+
+    `constants` are those of `posterior.softmax`. `spare` has room for d + 4 lines, and `index` for
+    one line and, before it, the count of tiles to rest.
+    """
+    L, W, P = cpu.lanes(real), cpu.wide(real), cpu.panel(real)
+
+    def body(
+        triangular: int,
+        x: Reals,
+        pitch: int,
+        d: int,
+        head: int,
+        k: int,
+        means: Reals,
+        factors: Reals,
+        step: int,
+        constants: Reals,
+        out: Reals,
+        spare: Reals,
+        index: Integers,
+        count: int,
+    ) -> None:
+        resting, zero, one = index[0] > 0, np.int64(0), np.int64(1)
+        stop = d if resting else head
+        invoke(triangular, (x, pitch, d, k, means, factors, step, out, zero, stop, count))
+        if resting:
+            index[0] -= 1
+            return
+        labels, exact, found, least = spare, spare + pitch, spare + 2 * pitch, spare + 3 * pitch
+        copies, rows, count = spare + 4 * pitch, index + 1, padded(count, P)
+        for i in range(0, count, W):
+            top, label = zeros(x, 1, W) - np.inf, zeros(x, 1, W)
+            for c in range(k):
+                value = fma(load(out + (c * pitch + i), 1, W, 0), -0.5, constants[c])
+                label = if_greater(value, top, float(c), label)
+                top = maximum(value, top)
+            store(labels + i, label, 0)
+        # First each row's likeliest by the bounds, and then all that could rival it.
+        spent = 0
+        for rivals in range(2):
+            for c in range(k):
+                line, mean, factor, n = out + c * pitch, means + c * d, factors + c * step, 0
+                for i in range(0, count, L):
+                    miss = load(labels + i, 1, L, 0) - float(c)
+                    wanted = if_greater(miss * miss, 0.0, 0.0, 1.0)
+                    if rivals:
+                        bound = fma(load(line + i, 1, L, 0), -0.5, constants[c])
+                        wanted = if_greater(load(least + i, 1, L, 0), bound, 0.0, 1.0) - wanted
+                    n = list_lanes(positive_lanes(wanted), i, rows, n)
+                if rivals and 2 * n > count:
+                    invoke(triangular, (x, pitch, d, one, mean, factor, step, line, head, d, count))
+                    spent += count
+                elif n:
+                    gather_rows(x, pitch, d, rows, n, copies, L)
+                    invoke(
+                        triangular, (copies, pitch, d, one, mean, factor, step, found, zero, d, n)
+                    )
+                    spent += padded(n, P) + n
+                    for m in range(n):
+                        i = rows[m]
+                        if rivals:
+                            line[i] = found[m]
+                        else:
+                            best = constants[c] - found[m] / 2
+                            exact[i] = found[m]
+                            least[i] = best + constants[k] - _SLACK * (1 + abs(best))
+        for i in range(count):
+            out[int(labels[i]) * pitch + i] = exact[i]
+        index[0] = _REST if 5 * spent > 4 * k * count else 0
+
+    return body

@@ -1,0 +1,59 @@
+"""Random rows from a mixture."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from fastgmm.kernels import cpu, distances
+from fastgmm.kernels.calls import call, doubles
+from fastgmm.kernels.draw import draw
+from fastgmm.model.covariance import Array
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.tile import FLOAT64
+
+_CHUNK_NUMBERS = 1 << 15  # so that they stay in cache
+_CHUNKS_PER_STREAM = 8  # of random numbers; threads take whole streams
+
+
+def sample(mixture: Mixture, n: int, seed: Array, n_threads: int) -> tuple[Array, Array]:
+    """`n` independent rows, and the component of each. They do not depend on `n_threads`."""
+    kind, (k, d) = mixture.kind, mixture.means.shape
+    X, labels = np.empty((n, d)), np.empty(n, np.int64)
+    ends = np.full(1 << (k - 1).bit_length(), np.inf)
+    last = np.flatnonzero(mixture.weights)[-1]
+    ends[:last] = (mixture.weights.cumsum() / mixture.weights.sum())[:last]
+    roots, scales = kind.roots(mixture.factors)
+    padded, triangular = d, 0
+    if roots.size:
+        padded, triangular = (
+            cpu.round_up(d, cpu.side(d)),
+            distances.triangular(FLOAT64, cpu.side(d), False),
+        )
+        roots = np.pad(roots, ((0, 0), (0, padded - d), (0, padded - d)))
+    step = padded * padded * (len(roots) > 1)
+    model = (
+        doubles(roots),
+        np.zeros(padded),
+        doubles(np.broadcast_to(scales, (k, d))),
+        doubles(mixture.means),
+    )
+    size = min(n, max(_CHUNK_NUMBERS // d, 64 * k if triangular else 1))
+    pitch, stretch = cpu.round_up(size + cpu.panel(FLOAT64), 16) + 8, size * _CHUNKS_PER_STREAM
+
+    def fill(first: int) -> None:
+        generator = np.random.Generator(np.random.SFC64([*seed, first]))
+        noise, coloured = np.zeros((2, padded, pitch))
+        for start in range(first, min(n, first + stretch), size):
+            count = min(size, n - start)
+            generator.standard_normal(out=noise[:d])
+            sizes = np.array([count, d, k, padded, len(ends), pitch, step], np.int64)
+            given = sizes, generator.random(count), ends, noise, coloured, triangular, *model
+            out = np.empty(k + 1, np.int64), labels[start:], X[start:]
+            call(draw(FLOAT64), *given, *out, brief=False)
+
+    firsts = range(0, n, stretch)
+    with ThreadPoolExecutor(n_threads) as pool:
+        list((pool.map if len(firsts) > 1 < n_threads else map)(fill, firsts))
+    return X, labels
