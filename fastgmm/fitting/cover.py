@@ -154,18 +154,16 @@ def _discounted(data: _Sample, mixture: Mixture) -> Mixture:
 def _loneliness(data: _Sample, mixture: Mixture) -> Array:
     """How far each mean must reach to gather a group of rows, beyond the usual squared radius.
 
-    Where the usual cluster is smaller than a group, a half or a quarter of one is enough. That
+    Where the usual cluster is smaller than a group, a part of that cluster is enough. Its size
     shows as a jump in the radius: without a gap, twice the rows need at most twice the reach.
     """
     distances = squared_distances(data.standard.filled(), mixture.means) + 0.01 * data.d
-
-    def radii(share: float) -> tuple[Array, Array]:
-        each = quantile(distances, data.weights, share)
-        return each, quantile(each, mixture.weights, 0.5)
-
-    jumps = [q for q in (_GROUP, _GROUP / 2) if radii(1.4 * q)[1] > 2**2 * radii(0.7 * q)[1]]
-    each, usual = radii(jumps[-1] / 2 if jumps else _GROUP)
-    return np.maximum(each / usual - 1, 0)
+    shares = _GROUP * np.sqrt(2) ** np.arange(-6, 2)
+    radii = np.array([quantile(distances, data.weights, share) for share in shares])
+    usual = quantile(radii.T, mixture.weights, 0.5)
+    jumps = np.flatnonzero(usual[2:] > 2**2 * usual[:-2])
+    at = max(jumps[0] - 1, 0) if len(jumps) else -2
+    return np.maximum(radii[at] / usual[at] - 1, 0)
 
 
 def _core(data: _Sample, kind: Covariance) -> Mixture:

@@ -1,0 +1,49 @@
+"""The detector's passes give the same for rows in parts, as on a cluster."""
+
+import pickle
+from functools import reduce
+from operator import add
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastgmm import GaussianMixture
+from fastgmm.data import judging
+from fastgmm.data.rows import Rows
+from fastgmm.data.table import Sliced
+from fastgmm.model.tile import Block
+from tests.helpers import blobs
+
+
+class Parted(Rows):
+    """Runs a pickled copy of each function on each part."""
+
+    def __init__(self, X):
+        super().__init__(Sliced(X), None, 1)
+        self._parts = [Rows(Sliced(part.X), None, 1) for part in Block(X).split(len(X) // 7)]
+
+    def _map(self, function):
+        return map(pickle.loads(pickle.dumps(function)), self._parts)
+
+    def total(self, function):
+        return reduce(add, self._map(function))
+
+    def each(self, function, like):
+        return np.concatenate([like, *self._map(function)], casting="no")
+
+    def blocks(self):
+        raise AssertionError("Only a part's rows can be read.")
+
+
+def test_passes_over_parts():
+    X = blobs(50_000)[0]
+    model = GaussianMixture(3, random_state=0).fit(X)
+    mixture, scores, rows = model._mixture(), model.score_samples(X), Parted(X)
+    summary, offset = judging.distribution(rows, mixture, 0.1)
+    assert_allclose(offset, np.quantile(scores, 0.1), rtol=1e-13)
+    assert_allclose(judging.labelled(rows, mixture, scores < offset).scores, scores)
+    shares = judging.converted(rows, mixture, summary.share_up_to, None)
+    assert_allclose(shares, (scores.argsort().argsort() + 1) / len(X), rtol=0.003)
+    names = np.array(list("abc"), object)
+    found = judging.explained(Parted(X[:70] + np.array([0, 99, 0])), mixture, names, 1)
+    assert_array_equal(found["column"], "b")
