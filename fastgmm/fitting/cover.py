@@ -27,7 +27,8 @@ _LEAST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 500, 30_000, 1 << 22  # of the sample
 _FULL_NUMBERS, _TIED_COLUMNS = 26_000, 256
 _CELLS, _FEWEST_CELLS, _ROWS_PER_CELL, _ITERATIONS, _CANDIDATES = 10, 6, 15, 8, 4
 _FINER = 4  # times as many cells, for data with many clusters
-_KEPT, _SMALL, _CORE = 0.95, 0.02, 0.75  # shares of the rows
+_KEPT, _SMALL, _CORE = 0.95, 0.02, 0.7  # shares of the rows
+_GROSS = 30  # times the squared distance that holds the core's share of the rows
 _GROUP = 0.15  # a compact group with this share of the rows is normal wherever it lies
 # Squared distances from the core, over the rows' median, at which a discount begins and ends.
 _NEAR, _FAR = 0.5, 4.0
@@ -62,7 +63,10 @@ class _Sample:
     def concentrate(self, mixture: Mixture, kept: float, kind: Covariance) -> Step:
         """Refit to the share `kept` of the rows that is nearest, each row in one component."""
         distances = self.distances(mixture, self.Z)
-        weights = self.weights * (distances <= quantile(distances, self.weights, kept))
+        limit = quantile(distances, self.weights, kept)
+        if kept < 1:  # there may be more gross outliers than the share leaves out
+            limit = min(limit, _GROSS * quantile(distances, self.weights, _CORE) + self.d)
+        weights = self.weights * (distances <= limit)
         return step(self._of(Block(self.Z, weights)), mixture, Rule(np.full(self.d, 0.05)), kind)
 
     def _of(self, block: Block) -> Rows:
@@ -129,7 +133,7 @@ def _smoothed(data: _Sample, partitions: list[Statistics]) -> Mixture:
     scatter = kind.pool(cells.scatter for cells in partitions)
     sizes = kind.per_scatter(counts)
     average = (scatter.sum(axis=0, keepdims=True) if sizes.ndim else scatter) / counts.sum()
-    prior = data.d + 20 + 0.05 * data.total  # in rows
+    prior = data.d + 20 + 0.02 * data.total  # in rows
     covariances = (scatter + prior * average) / (sizes + prior)
     # A column with many ties may be constant in a cell, and yet take other values nearby.
     ridge = np.clip(kind.variances(average)[0], 1e-6, 0.01) + 0.05 * data.standard.ties
@@ -159,7 +163,7 @@ def _loneliness(data: _Sample, mixture: Mixture) -> Array:
     """
     distances = squared_distances(data.standard.filled(), mixture.means) + 0.01 * data.d
     shares = _GROUP * np.sqrt(2) ** np.arange(-6, 2)
-    radii = np.array([quantile(distances, data.weights, share) for share in shares])
+    radii = quantile(distances, data.weights, shares)
     usual = quantile(radii.T, mixture.weights, 0.5)
     jumps = np.flatnonzero(usual[2:] > 2**2 * usual[:-2])
     at = max(jumps[0] - 1, 0) if len(jumps) else -2

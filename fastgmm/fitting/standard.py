@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastgmm.model.covariance import Array
 from fastgmm.model.tile import Block
@@ -16,16 +17,16 @@ _LEAST_SCALE = 1e-145  # a millionth of its square is still a float64
 _CHUNK_NUMBERS = 1 << 20
 
 
-def quantile(values: Array, weights: Array, q: float) -> Array:
+def quantile(values: Array, weights: Array, q: ArrayLike) -> Array:
     """Along the first axis, the least value with a share `q` of the weight at or below it.
 
-    NaN has no weight.
+    NaN has no weight. Several shares give a result each, along a new first axis.
     """
     order = values.argsort(axis=0)
     ordered = np.take_along_axis(values, order, axis=0)
     below = (weights[order] * ~np.isnan(ordered)).cumsum(axis=0)
-    place = (below < q * below[-1]).sum(axis=0, keepdims=True)
-    return np.take_along_axis(ordered, place, axis=0)[0]
+    places = np.array([(below < share * below[-1]).sum(axis=0) for share in np.ravel(q)])
+    return np.take_along_axis(ordered, places, axis=0).reshape(np.shape(q) + values.shape[1:])
 
 
 def draw(weights: Array, marks: Array) -> Array:
@@ -82,7 +83,7 @@ class Standard:
 def _units(X: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Each column's median, a scale that is the standard deviation of a normal one, and ties.
 
-    The scale is a mean deviation, with each term capped at three times their 90th percentile.
+    The scale is a mean deviation, with a cap on each term that a quarter of outliers cannot lift.
     A column that is mostly one value is measured by the share p of the others: as p^0.75, between
     the standard deviation's p^0.5 and the mean deviation's p, which inflates rare values.
     """
@@ -90,7 +91,8 @@ def _units(X: Array, weights: Array) -> tuple[Array, Array, Array]:
     deviations = np.abs(X - centre)
     known, apart = weights @ ~np.isnan(X), weights @ (deviations > 0)
     deviations[deviations == 0] = np.nan
-    capped = np.nan_to_num(np.minimum(deviations, 3 * quantile(deviations, weights, 0.9)))
+    quartile, decile = quantile(deviations, weights, [0.75, 0.9])
+    capped = np.nan_to_num(np.minimum(deviations, np.minimum(100 * quartile, 3 * decile)))
     with np.errstate(invalid="ignore"):
         share = np.nan_to_num(apart / known)
         scale = _NORMAL * (weights @ capped) / apart * share**0.75

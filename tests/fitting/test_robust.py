@@ -82,6 +82,14 @@ def test_a_tight_cluster_of_anomalies(d):
     assert area(detector, normal[600:], clump[60:]) > 0.99
 
 
+@pytest.mark.parametrize("mixture", [None, GaussianMixture(3)], ids=["default", "given"])
+def test_many_gross_outliers_do_not_hide_mild_ones(mixture):
+    X, rng = blobs(2000, 6)[0], np.random.default_rng(0)
+    train = np.r_[X[:1000], rng.normal(size=(80, 6)) * 1e4]
+    detector = AnomalyDetector(mixture, contamination=0.08, random_state=0).fit(train)
+    assert area(detector, X[1000:], X[1000:1100] + 4 * rng.choice([-1, 1], (100, 6))) > 0.99
+
+
 def test_real_rows_with_anomalies_left_in():
     X, y = datasets.load_breast_cancer(return_X_y=True)
     benign, malignant = X[y == 1], X[y == 0]
@@ -118,7 +126,7 @@ def test_constant_columns_duplicates_and_sentinels():
     detector = AnomalyDetector(random_state=0).fit(X)
     assert_array_equal(np.flatnonzero(detector.predict(X) == -1), np.arange(10))
     changes = np.array([[0, 0, 0, 0, 0], [0, 0, 0, 0.01, 0], [30, 0, 0, 0, 0]])
-    assert_array_equal(detector.predict(X[100] + changes), [1, -1, -1])
+    assert_array_equal(detector.p_values(X[100] + changes) <= 0.01, [False, True, True])
 
 
 def test_standard_units_resist_outliers_and_gaps():
