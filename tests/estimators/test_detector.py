@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastgmm import AnomalyDetector, BayesianGaussianMixture, GaussianMixture, load, scan
-from tests.helpers import blobs, each_kind
+from tests.helpers import blobs
 
 PER_ROW = ("score_samples", "decision_function", "predict", "p_values")
 
@@ -38,7 +38,7 @@ def test_scikit_learn_checks(mixture, robust):
     check_estimator(AnomalyDetector(mixture, robust=robust), on_skip=None)
 
 
-@each_kind
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 def test_textbook(kind):
     X, options = blobs()[0], {"covariance_type": kind, "random_state": 1}
     given = GaussianMixture(3, **options)
