@@ -20,7 +20,7 @@ def separate(n, d, k):
 
 def fitting(X, k, name="GaussianMixture", **options):
     def prepare(module):
-        return lambda: getattr(module, name)(k, random_state=0, **options).fit(X)
+        return lambda: getattr(module, name)(n_components=k, random_state=0, **options).fit(X)
 
     return prepare
 

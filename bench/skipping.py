@@ -14,7 +14,10 @@ CASE = Case("full", 100_000, 32, 256)
 
 def iteration(X, start, skipping=True):
     least = steps._PRUNED_COMPONENTS if skipping else np.inf
-    with mock.patch.object(steps, "_PRUNED_COMPONENTS", least), mock.patch.dict(pool._idle, clear=True):
+    with (
+        mock.patch.object(steps, "_PRUNED_COMPONENTS", least),
+        mock.patch.dict(pool._idle, clear=True),
+    ):
         return per_iteration(lambda n: fastgmm.GaussianMixture(**start | {"max_iter": n}).fit(X), 2)
 
 

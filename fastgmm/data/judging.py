@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from numpy.lib import format as npy
 
 from fastgmm.data import scoring
-from fastgmm.data.atomic import PathLike, replacing
+from fastgmm.data.atomic import PathLike
 from fastgmm.data.rows import Rows, check_total_weight
 from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
@@ -23,7 +19,7 @@ from fastgmm.model.verdicts import Labelled
 Convert = Callable[[Array], Array]  # from scores to a result for each
 
 _BRACKET = 0.02  # of a quantile's rank: several times a summary's error
-_BRACKET_CAPACITY = _CHUNK_ROWS = 1 << 20
+_BRACKET_CAPACITY = 1 << 20
 
 
 def distribution(rows: Rows, mixture: Mixture, q: float) -> tuple[Summary, float]:
@@ -52,17 +48,7 @@ def converted(rows: Rows, mixture: Mixture, convert: Convert, path: PathLike | N
     like = convert(np.empty(0, rows.table.dtype))
     if path is None:
         return rows.each(partial(_converted, mixture, convert), like)
-    path = os.path.expanduser(path)
-    if rows.table.includes(path):
-        raise ValueError(f"out={path!r} would overwrite the rows that are being read.")
-    with replacing(path) as file, tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-        scores = scoring.write(rows, mixture, "scores", Path(folder, "scores.npy"))
-        header = npy.header_data_from_array_1_0(like) | {"shape": scores.shape}
-        npy.write_array_header_1_0(file, header)
-        for start in range(0, len(scores), _CHUNK_ROWS):
-            file.write(convert(scores[start : start + _CHUNK_ROWS]).data)
-        del scores  # a mapped file cannot be removed on Windows
-    return np.load(path, mmap_mode="r")
+    return scoring.write(rows, mixture, "scores", path, convert)
 
 
 def explained(rows: Rows, mixture: Mixture, names: Array, top: int) -> Array:

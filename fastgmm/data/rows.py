@@ -6,14 +6,13 @@ import copy
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from fastgmm.data.ahead import read_ahead
 from fastgmm.data.progress import Progress
-from fastgmm.data.table import Sliced, Table, block_rows
+from fastgmm.data.table import Plain, Sliced, Table, block_rows, is_plain
 from fastgmm.model import pool
 from fastgmm.model.covariance import Array, Covariance
 from fastgmm.model.mixture import Mixture
@@ -66,10 +65,23 @@ class Rows:
         self.n_features = table.n_columns - table.weighted
         self.dtype = table.dtype  # the narrowest lanes that may be used
         self.block_threads = n_threads  # for the block in hand
+        self.only_block: Block | None = None  # all rows, if they are in memory and make one block
+        if isinstance(table, Sliced) and (table.n_rows or 0) <= block_rows(self.n_features):
+            X = table.whole()
+            self.only_block = Block(X) if weights is None else self.block(X, slice(None))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.progress.clear()
+        self.table.close()
 
     def of(self, block: Block) -> Rows:
         """Some of these rows, in memory."""
-        rows = Rows(Sliced(block.X), block.weights, self.n_threads)
+        rows = Rows(
+            (Plain if is_plain(block.X) else Sliced)(block.X), block.weights, self.n_threads
+        )
         rows.dtype = self.dtype
         return rows
 
@@ -81,15 +93,6 @@ class Rows:
         rows.n_threads, rows.block_threads, rows.dtype = n_threads, n_threads, dtype
         rows.progress = progress or self.progress
         return rows
-
-    @cached_property
-    def only_block(self) -> Block | None:
-        """All rows, if they are in memory and make one block."""
-        table = self.table
-        size = block_rows(self.n_features)
-        if not isinstance(table, Sliced) or (table.n_rows or 0) > size:
-            return None
-        return self.block(next(table.blocks(size)), slice(None))
 
     def blocks(self) -> Iterable[Block]:
         if self.only_block is None or self.progress.shown:
@@ -181,12 +184,10 @@ class Rows:
         """Check every row."""
         ranges = pool.take(RangePass, self.table.dtype, self.n_features)
         ranges.tile.program.reset()
-        low, high = np.full(self.n_features, np.inf), np.full(self.n_features, -np.inf)
         n_rows, n_positive, total, heaviest = 0, 0, 0.0, 0.0
         for X, weights in self.blocks():
             ranges.add(Block(X, None if weights is None else np.sign(weights)), self.block_threads)
-            low, high = ranges.result()
-            if max(high.max(), -low.min()) > LARGEST_VALUE:
+            if ranges.magnitude() > LARGEST_VALUE:
                 self.check_finite(X, n_rows)
                 self._refuse_large(X, n_rows)
             n_rows += len(X)
@@ -195,8 +196,9 @@ class Rows:
             heaviest = max(heaviest, 1.0 if weights is None else weights.max())
         if not 1 / _FLOAT32_WEIGHTS < heaviest < _FLOAT32_WEIGHTS:
             self.dtype = FLOAT64
+        profile = Profile(n_rows, n_positive, total, *ranges.result())
         pool.give(ranges)
-        return Profile(n_rows, n_positive, total, low, high)
+        return profile
 
     def check_finite(self, X: Array, first_row: int) -> None:
         for row, column in np.argwhere(~np.isfinite(X))[:1]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,17 +12,18 @@ from numpy.lib import format as npy
 from fastgmm.data.atomic import PathLike, replacing
 from fastgmm.data.rows import Request, Rows, check_total_weight
 from fastgmm.kernels.posterior import lowest
+from fastgmm.model import pool
 from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Output, Plan, RowsPass
-from fastgmm.model.tile import FLOAT64, Block
+from fastgmm.model.tile import FEWEST_LANES, FLOAT64, Block
 
 _FAR = 1e8  # in units of the mixture's extent: beyond it, only a row's direction matters
 
 
-def _empty(n: int, rows: Rows, mixture: Mixture, output: Output) -> Array:
+def _empty(n: int, dtype: np.dtype, mixture: Mixture, output: Output) -> Array:
     shape = (n,) if output in ("scores", "labels") else (n, len(mixture.means))
-    return np.empty(shape, np.int64 if output == "labels" else rows.table.dtype)
+    return np.empty(shape, np.int64 if output == "labels" else dtype)
 
 
 def _check_features(rows: Rows, mixture: Mixture) -> None:
@@ -37,37 +38,80 @@ def results(
 ) -> Iterator[tuple[Block, Array]]:
     """Each block with its results, which are written into `whole` if that is given."""
     _check_features(rows, mixture)
-    fused = RowsPass(Plan.of(mixture, rows.dtype), output)
-    fused.bind(mixture)
     start = 0
     for block in rows.blocks():
         n = len(block.X)
-        out = _empty(n, rows, mixture, output) if whole is None else whole[start : start + n]
-        if not fused.fill(block.X, out, rows.block_threads):
-            rows.check_finite(block.X, start)
-            _fill_far(block.X, mixture, output, out, rows.n_threads)
-        yield block, out
+        out = (
+            _empty(n, rows.table.dtype, mixture, output)
+            if whole is None
+            else whole[start : start + n]
+        )
+        yield block, _fill(rows, mixture, output, block.X, start, out)
         start += n
+
+
+def _fill(rows: Rows, mixture: Mixture, output: Output, X: Array, start: int, out: Array) -> Array:
+    if not _measure(X, mixture, rows.dtype, output, out, rows.block_threads):
+        rows.check_finite(X, start)
+        _fill_far(X, mixture, output, out, rows.n_threads)
+    return out
+
+
+def _measure(
+    X: Array, mixture: Mixture, dtype: np.dtype, output: Output, out: Array, n_threads: int
+) -> bool:
+    """`RowsPass.fill`"""
+    fused = pool.take(RowsPass, Plan.of(mixture, dtype), output, len(X) <= FEWEST_LANES)
+    fused.bind(mixture)
+    measured = fused.fill(X, out, n_threads)
+    pool.give(fused)
+    return measured
+
+
+def of_few(X: Array, mixture: Mixture, output: Output) -> Array | None:
+    """The results for a few rows that are `is_plain`, or None if they need a closer look."""
+    out = _empty(len(X), X.dtype, mixture, output)
+    fits = X.shape[1] == mixture.means.shape[1]
+    return out if fits and _measure(X, mixture, X.dtype, output, out, 1) else None
 
 
 def collect(rows: Rows, mixture: Mixture, output: Output) -> Array:
     """The results for all rows; lazy if the rows are."""
     _check_features(rows, mixture)
-    return rows.each(partial(_collect, mixture, output), _empty(0, rows, mixture, output))
+    if (block := rows.only_block) is not None:
+        return _fill(
+            rows,
+            mixture,
+            output,
+            block.X,
+            0,
+            _empty(len(block.X), rows.table.dtype, mixture, output),
+        )
+    return rows.each(
+        partial(_collect, mixture, output), _empty(0, rows.table.dtype, mixture, output)
+    )
 
 
 def _collect(mixture: Mixture, output: Output, rows: Rows) -> Array:
     n_rows = rows.table.n_rows
     if n_rows is None:
         return np.concatenate([out for _, out in results(rows, mixture, output)])
-    whole = _empty(n_rows, rows, mixture, output)
+    whole = _empty(n_rows, rows.table.dtype, mixture, output)
     for _ in results(rows, mixture, output, whole):
         pass
     return whole
 
 
-def write(rows: Rows, mixture: Mixture, output: Output, path: PathLike) -> Array:
-    """Stream the results into a `.npy` file, and map it."""
+def write(
+    rows: Rows,
+    mixture: Mixture,
+    output: Output,
+    path: PathLike,
+    convert: Callable[[Array], Array] = np.asarray,
+) -> Array:
+    """Stream the results, after `convert`, into a `.npy` file, and map it."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"out must be the path of a .npy file, but is {type(path).__name__}.")
     if rows.table.remote:
         raise ValueError(
             "out would bring a result for every row of a Dask collection to the client. Leave it "
@@ -77,11 +121,11 @@ def write(rows: Rows, mixture: Mixture, output: Output, path: PathLike) -> Array
     if rows.table.includes(path):
         raise ValueError(f"out={path!r} would overwrite the rows that are being read.")
     with replacing(path) as file:
-        none = _empty(0, rows, mixture, output)
+        none = convert(_empty(0, rows.table.dtype, mixture, output))
         header, n_rows = npy.header_data_from_array_1_0(none), 0
         npy.write_array_header_1_0(file, header)  # it is padded to leave room for any row count
         for _, out in results(rows, mixture, output):
-            file.write(out.data)
+            file.write(convert(out).data)
             n_rows += len(out)
         file.seek(0)
         npy.write_array_header_1_0(file, header | {"shape": (n_rows, *none.shape[1:])})
@@ -126,9 +170,7 @@ def _fill_far(X: Array, mixture: Mixture, output: Output, out: Array, n_threads:
     """Results for finite rows of which some are so far away that their distances overflowed."""
 
     def fill(X: Array, output: Output, out: Array) -> Array:
-        fused = RowsPass(Plan.of(mixture, FLOAT64), output)
-        fused.bind(mixture)
-        fused.fill(X, out, n_threads)
+        _measure(X, mixture, FLOAT64, output, out, n_threads)
         return out
 
     fill(X, output, out)

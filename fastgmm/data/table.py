@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastgmm.model.tile import FLOAT32, FLOAT64
 _BLOCK_BYTES = 4 << 20  # so that a block just read is still in the level 3 cache
 
 
+@lru_cache(maxsize=64)
 def block_rows(d: int) -> int:
     """Rows in a block. It is the same for every source, so that all give the same bits.
 
@@ -92,12 +94,41 @@ class Sliced(Table):
         for start in range(0, self._source.shape[0], size):
             yield numbers(rows[start : start + size], self, start)
 
+    def whole(self) -> Array:
+        """All rows as one block."""
+        return next(self.blocks(self._source.shape[0]))
+
     def take(self, starts: Array, stops: Array) -> Array:
         source, index = self._source, expand(starts, stops)
         return numbers(
             source.take(index) if hasattr(source, "column_names") else by_position(source)[index],
             self,
         )
+
+
+class Plain(Sliced):
+    """An array for which `is_plain` holds."""
+
+    def __init__(self, X: Array) -> None:
+        (self.n_rows, self.n_columns), self.dtype, self._source = X.shape, X.dtype, X
+
+    def blocks(self, size: int) -> Iterator[Array]:
+        return (self._source[start : start + size] for start in range(0, len(self._source), size))
+
+    def whole(self) -> Array:
+        return self._source
+
+
+def is_plain(X: Any) -> bool:
+    """Whether X is an array that kernels take as it is."""
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.dtype in (FLOAT64, FLOAT32)
+        and X.itemsize in X.strides
+        and X.flags.aligned
+        and X.size > 0
+    )
 
 
 def expand(starts: Array, stops: Array) -> Array:

@@ -10,12 +10,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
 from fastgmm.data.atomic import PathLike
 from fastgmm.data.rows import Profile, Rows
 from fastgmm.data.table import is_dask
-from fastgmm.estimators import storage
+from fastgmm.estimators import seeds, storage
 from fastgmm.estimators import validation as check
 from fastgmm.estimators.model import MixtureModel
 from fastgmm.estimators.reader import Weights
@@ -133,19 +132,24 @@ class BaseMixture(MixtureModel, ABC):
         given, start = self._given(kind, d), self._warm_run(d) if warm else None
         profile = rows.profile()
         check.check_enough_rows(profile, k)
-        random, checkpoint = check_random_state(self.random_state), None
-        if path is not None:  # it gets a generator of its own, which it may rewind
-            unseeded = self.random_state is None
-            random = (
-                np.random.RandomState(random.randint(2**31)) if unseeded else copy.deepcopy(random)
+        with seeds.borrowed(self.random_state) as random:
+            checkpoint = None
+            if path is not None:  # it gets a generator of its own, which it may rewind
+                unseeded = self.random_state is None
+                random = (
+                    np.random.RandomState(random.randint(2**31))
+                    if unseeded
+                    else copy.deepcopy(random)
+                )
+                checkpoint = Checkpoint(path, rows, self._settings(start), random)
+            starts = Starts(rows, profile, kind, k, random, batched=batch_size is not None)
+            rule = self._rule(rules.ridge(self.reg_covar, profile, rows.table.dtype), starts)
+            settings = Settings(
+                self.init_params, given, start, self.n_init, self.tol, self.max_iter, batch_size
             )
-            checkpoint = Checkpoint(path, rows, self._settings(start), random)
-        starts = Starts(rows, profile, kind, k, random, batched=batch_size is not None)
-        rule = self._rule(rules.ridge(self.reg_covar, profile, rows.table.dtype), starts)
-        settings = Settings(
-            self.init_params, given, start, self.n_init, self.tol, self.max_iter, batch_size
-        )
-        return Fitted(best_run(starts, rule, settings, checkpoint), rows.table.dtype, rule, profile)
+            return Fitted(
+                best_run(starts, rule, settings, checkpoint), rows.table.dtype, rule, profile
+            )
 
     def _learn(self, rows: Rows, chunk: Profile) -> None:
         kind, k, backlog = BY_NAME[self.covariance_type], self.n_components, self._backlog

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import os
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
@@ -310,7 +309,5 @@ class AnomalyDetector(OutlierMixin, Reader):
             return judging.labelled(rows, mixture, anomalous)
 
     def _per_row(self, X: Any, convert: judging.Convert, out: PathLike | None) -> Array:
-        if not isinstance(out, str | os.PathLike | None):
-            raise TypeError(f"out must be the path of a .npy file, but is {type(out).__name__}.")
         with self._reader()._open(X) as rows:
             return judging.converted(rows, self.mixture_._mixture(), convert, out)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar
@@ -24,6 +23,20 @@ from fastgmm.model import criteria, drawing
 from fastgmm.model.covariance import BY_NAME, Array, Covariance
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Output
+
+_FEW_ROWS = 64  # that are scored with nothing of `Rows`, which costs more than they do
+
+
+class _Copy:
+    """An attribute as it was published."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.bytes = value, np.asarray(value).tobytes()
+        self.plain = type(value) is np.ndarray and value.flags.c_contiguous
+
+    def differs(self, value: Any) -> bool:
+        like = np.asarray(self.value)
+        return not np.array_equal(value, np.frombuffer(self.bytes, like.dtype).reshape(like.shape))
 
 
 class MixtureModel(DensityMixin, Reader):
@@ -52,7 +65,7 @@ class MixtureModel(DensityMixin, Reader):
         "covariances_",
         "precisions_cholesky_",
     )
-    _published: dict[str, Array]
+    _published: dict[str, _Copy]
     _fitted: Fitted | None = None
     _backlog: Backlog | None = None
 
@@ -148,9 +161,12 @@ class MixtureModel(DensityMixin, Reader):
         return hasattr(self, "means_")
 
     def _per_row(self, X: Any, output: Output, out: PathLike | None) -> Array:
-        if not isinstance(out, str | os.PathLike | None):
-            raise TypeError(f"out must be the path of a .npy file, but is {type(out).__name__}.")
         mixture = self._mixture()
+        if out is None and self._is_ready(X) and len(X) <= _FEW_ROWS:
+            self._threads()
+            found = scoring.of_few(X, mixture, output)
+            if found is not None:
+                return found
         with self._open(X) as rows:
             if out is None:
                 return scoring.collect(rows, mixture, output)
@@ -175,12 +191,12 @@ class MixtureModel(DensityMixin, Reader):
         self._fitted, self._backlog = fitted, backlog
         self.weights_, self.means_, self.covariances_, factors = run.mixture.rounded(fitted.dtype)
         self.precisions_ = kind.precisions(run.mixture.factors).astype(factors.dtype, copy=False)
-        self.precisions_cholesky_ = kind.transpose(factors)
+        self.precisions_cholesky_ = kind.transpose(factors).copy()
         self.converged_, self.n_iter_ = run.converged, len(run.bounds)
         self.lower_bound_, self.lower_bounds_ = run.bound, list(run.bounds)
         self._publish_rule(fitted)
         self._published = {
-            name: np.array(getattr(self, name)) for name in self._editable if hasattr(self, name)
+            name: _Copy(getattr(self, name)) for name in self._editable if hasattr(self, name)
         }
 
     def _publish_rule(self, fitted: Fitted) -> None:
@@ -194,11 +210,13 @@ class MixtureModel(DensityMixin, Reader):
                 BY_NAME[self.covariance_type], set(self._editable) & set(vars(self))
             )
         own = self._fitted.run.mixture
-        edited = {
-            name
-            for name, was in self._published.items()
-            if not np.array_equal(getattr(self, name), was)
-        }
+        edited, attributes = set(), self.__dict__
+        for name, was in self._published.items():
+            value = attributes[name]
+            # `startswith` is a memcmp that copies nothing.
+            same = value is was.value and was.plain and was.bytes.startswith(value)
+            if not same and was.differs(value):
+                edited.add(name)
         return self._assigned_mixture(own.kind, edited) if edited else own
 
     def _assigned_mixture(self, kind: Covariance, edited: set[str]) -> Mixture:

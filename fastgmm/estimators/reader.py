@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from fastgmm.data.progress import Progress
 from fastgmm.data.rows import Rows, checked_weights
 from fastgmm.data.scan import as_scan
 from fastgmm.data.spool import Spooled
-from fastgmm.data.table import Table, in_memory, is_dask
+from fastgmm.data.table import Plain, Table, in_memory, is_dask, is_plain
 from fastgmm.estimators import validation as check
 from fastgmm.kernels import threads
 from fastgmm.model.covariance import Array
@@ -34,7 +32,6 @@ class Reader(BaseEstimator):
     n_features_in_: int
     feature_names_in_: Array
 
-    @contextmanager
     def _open(
         self,
         X: Any,
@@ -42,14 +39,20 @@ class Reader(BaseEstimator):
         reset: bool = False,
         again: bool = False,
         seek: bool = False,
-    ) -> Iterator[Rows]:
+    ) -> Rows:
         """The rows, checked against the fitted columns or, if `reset`, recorded as those.
 
-        Say whether they will be read `again`, and whether in another order (`seek`).
+        Say whether they will be read `again`, and whether in another order (`seek`). Use the
+        result in a `with` statement.
         """
         n_threads = self._threads()
         progress = Progress(self.verbose, self.verbose_interval, patient=not again)
         rows: Rows
+        if reset and is_plain(X):
+            self.n_features_in_ = X.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+        if self._is_ready(X):
+            return Rows(Plain(X), checked_weights(sample_weight, len(X)), n_threads, progress)
         if is_dask(X):
             from fastgmm.data.cluster.rows import ClusterRows, Collection
 
@@ -64,11 +67,16 @@ class Reader(BaseEstimator):
             rows = ClusterRows(collection, sample_weight, n_threads, progress, again)
         else:
             rows = Rows(*self._local(X, sample_weight, reset, again, seek), n_threads, progress)
-        try:
-            yield rows
-        finally:
-            progress.clear()
-            rows.table.close()
+        return rows
+
+    def _is_ready(self, X: Any) -> bool:
+        """The early exit: whether X is an array with the fitted columns, and needs nothing more."""
+        known = self.__dict__
+        return (
+            is_plain(X)
+            and X.shape[1] == known.get("n_features_in_")
+            and "feature_names_in_" not in known
+        )
 
     def _threads(self) -> int:
         if self.n_threads is None:

@@ -12,10 +12,10 @@ from fastgmm.data.scoring import collect
 from fastgmm.data.table import numbers
 from fastgmm.model import pool
 from fastgmm.model.covariance import SPHERICAL, Array
-from fastgmm.model.loops import Lloyd
+from fastgmm.model.loops import Lloyd, Seeder
 from fastgmm.model.mixture import Mixture
-from fastgmm.model.passes import Plan, RowsPass
-from fastgmm.model.tile import Block
+from fastgmm.model.passes import Plan
+from fastgmm.model.tile import FLOAT32, Block
 
 # scikit-learn's, so that a seed gives the same clusters.
 _MAX_ITER, _TOL = 300, 1e-4
@@ -24,8 +24,8 @@ _MAX_ITER, _TOL = 300, 1e-4
 class KMeans:
     def __init__(self, rows: Rows, sample: Block) -> None:
         self.rows = rows.of(sample)
-        self._sample = sample = Block(numbers(sample.X, self.rows.table), sample.weights)
-        self.X, weights = sample
+        self._sample = self.rows.only_block or sample._replace(X=numbers(sample.X, self.rows.table))
+        self.X, weights = self._sample
         self.weights = np.ones(len(self.X)) if weights is None else weights
         overall = self.rows.moments(SPHERICAL, self.X[self.weights.argmax()].astype(np.float64))
         self.mean: Array = overall.means[0]
@@ -36,43 +36,36 @@ class KMeans:
             if 1e-300 < self.variance < np.inf
             else 1.0
         )
-        self._plan = Plan.of(self.nearest(self.mean[None]), rows.dtype)
+        self._real = rows.dtype
+        if rows.dtype == FLOAT32:
+            self._real = Plan.of(self.nearest(self.mean[None]), FLOAT32).real
+
+    def _plan(self, k: int) -> Plan:
+        return Plan(SPHERICAL, k, len(self.mean), self._real, False)
 
     @cached_property
-    def _cumulative(self) -> Array:
-        """The rows' distribution, as `RandomState.choice` has it."""
+    def _chances(self) -> tuple[Array, Array]:
+        """The rows' distribution, as `RandomState.choice` has it, and their weights up to 1."""
         cumulative = (self.weights / self.weights.sum()).cumsum()
-        return cumulative / cumulative[-1]
+        return cumulative / cumulative[-1], self.weights / self.weights.max()
 
     def nearest(self, centres: Array) -> Mixture:
         """The mixture whose likeliest component is the nearest centre."""
         return Mixture.around(centres, self._unit)
 
     def seeds(self, k: int, random: np.random.RandomState | np.random.Generator) -> Array:
-        """Greedy k-means++ (Arthur and Vassilvitskii), drawing random numbers as scikit-learn does.
-
-        Its running sums are in the data's precision, as there, or float32 would pick other rows.
-        """
-        n, trials = len(self.X), 2 + int(math.log(k))
-        weights = (self.weights / self.weights.max()).astype(self._plan.real)
-        fused = pool.take(RowsPass, self._plan._replace(k=trials), "distances")
-        chosen = [self._cumulative.searchsorted(random.random(), "right")]
-        closest = self._distances(fused, np.repeat(chosen, trials))[0] * weights
-        for _ in range(1, k):
-            marks = random.random(trials) * closest.sum()
-            candidates = np.minimum(closest.cumsum().searchsorted(marks), n - 1)
-            options = self._distances(fused, candidates)
-            options *= weights
-            np.minimum(options, closest, out=options)
-            best = options.sum(axis=1).argmin()
-            chosen.append(candidates[best])
-            closest = options[best]
-        pool.give(fused)
+        """k-means++, drawing random numbers as scikit-learn does."""
+        trials, (cumulative, weights) = 2 + int(math.log(k)), self._chances
+        first, marks = cumulative.searchsorted(random.random(), "right"), np.zeros((k, trials))
+        marks[:-1] = random.random((k - 1, trials))
+        seeder = pool.take(Seeder, self._plan(trials), len(weights))
+        chosen = seeder.run(self.X, weights, self._unit, int(first), marks, self.rows.n_threads)
+        pool.give(seeder)
         return np.asarray(self.X[chosen], np.float64)
 
     def refine(self, centres: Array, max_iter: int = _MAX_ITER) -> Array:
         """Lloyd's iterations."""
-        lloyd, converged = pool.take(Lloyd, self._plan._replace(k=len(centres))), False
+        lloyd, converged = pool.take(Lloyd, self._plan(len(centres))), False
         lloyd.begin(centres, self._unit, _TOL * self.variance)
         while max_iter > 0 and not converged:
             made, converged = lloyd.run(self._sample, self.rows.n_threads, max_iter)
@@ -84,13 +77,6 @@ class KMeans:
         centres = lloyd.centres.copy()
         pool.give(lloyd)
         return centres
-
-    def _distances(self, fused: RowsPass, index: Array) -> Array:
-        """Squared, from the rows `index` to all rows."""
-        fused.bind(self.nearest(self.X[index]))
-        out = np.empty((len(index), len(self.X)), self._plan.real)
-        fused.fill(self.X, out.T, self.rows.n_threads)
-        return out
 
     def _refill(self, centres: Array, moved: Array, empty: Array) -> None:
         """Move empty clusters to the rows that are farthest from their centres."""

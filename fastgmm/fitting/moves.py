@@ -87,7 +87,7 @@ def nestings(
 
 def _joint(rows: Rows, mixture: Mixture) -> Array:
     """The weighted log-density of each component at each row: (k, n)."""
-    joint = np.multiply(collect(rows, mixture, "distances").T, -0.5, order="C")
+    joint = np.multiply(collect(rows, mixture, "distances").T, -0.5, order="C", dtype=float)
     joint += mixture.constants[:, None]
     return np.maximum(joint, -1e300, out=joint)
 

@@ -16,13 +16,16 @@ from fastgmm.kernels.vector import add_dot, add_lower_matmul, fma, load, load_gr
 
 
 @kernel
-def triangular(real: np.dtype, side: int, squared: bool) -> Callable[..., None]:
+def triangular(
+    real: np.dtype, side: int, squared: bool, narrow: bool = False
+) -> Callable[..., None]:
     """y = F[c] (x[:, i] - means[c]) for lower triangular factors F (k, d, d) and means (k, d).
 
     If `squared`, out[c, i] = |y|^2. Otherwise k is 1 and out[:, i] = y. `step` is d * d, or 0 for
     one factor that all share. Only y[first:stop] is computed, and added to the squares before it.
+    `narrow` is for so few rows that most of a wide vector would be padding.
     """
-    W = cpu.panel(real)
+    W = cpu.lanes(real) if narrow else cpu.panel(real)
 
     def body(
         x: Reals,

@@ -7,7 +7,8 @@ work alone, and the slots are summed in order, so the thread count never changes
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _MAX_SLOTS = 64
 _SLOT_BYTES = 128 << 20  # for all slots together, unless two need more
 # Work is counted in multiply-adds.
 _LEAST_SPAN_WORK = 400_000  # below this, waking a thread costs more than it saves
+_BRIEF_WORK = 100_000  # below this, the same goes for letting go of the GIL
 _MOST_SPAN_WORK = 1_000_000_000  # per thread between two chances for Python to see Ctrl-C
 _WORK_PER_TOTAL = 2_000  # a span must do this much for each number that its slot adds to the sum
 
@@ -100,15 +102,27 @@ class Program:
             job[_NEXT], job[_STOP] = first, min(first + per_call, n_spans)
             threads.run(worker(), job, n_threads)
 
+    def total(self, arrays: Sequence[np.ndarray], n_threads: int) -> np.ndarray:
+        """`reset`, `run` and `sum`, for totals that begin at zero."""
+        if (work := len(arrays[0]) * self.work) < 2 * _LEAST_SPAN_WORK:
+            function(worker(), 2, work < _BRIEF_WORK)(address(self.aim(arrays)), ALONE)
+            return self.slots[0]
+        self.reset()
+        self.run(arrays, n_threads)
+        return self.sum()
+
     def aim(self, arrays: Sequence[np.ndarray], n_threads: int = 1) -> np.ndarray:
         """The job of visiting `arrays`, for `worker`. The caller keeps them alive."""
         n_rows = len(arrays[0])
         span, n_slots = _divide(n_rows, self.tile, self.work, self._n_totals)
-        job, self._used = self._prepare(n_slots, min(n_threads, n_slots)), max(self._used, n_slots)
+        job = self._job
+        if job is None or n_slots > self._used or n_threads > 1:
+            job = self._prepare(n_slots, min(n_threads, n_slots))
+            self._used = max(self._used, n_slots)
         words = [-(-n_rows // span), span, n_rows, n_slots]
         for array in arrays:
             words += address(array), array.strides[0]
-        job[_STOP : _STOP + len(words)] = words
+        _pack(len(words))(job, 8 * _STOP, *words)
         return job
 
     def used(self) -> np.ndarray:
@@ -160,33 +174,38 @@ class Script:
         self.job = job = np.zeros(_CODE + _MAX_SCRIPT_STEPS * _STEP, _WORD)
         job[[_TILE, _STOP, _SPAN, _N_SLOTS]], job[_ROWS], job[_END] = 1, 1 << 62, _CODE
         self.left, self._operands = job[_STOP:], dict[int, np.ndarray]()
+        self.n_bytes, self._address = job.nbytes, address(job)
 
     @property
     def step(self) -> tuple[Argument, ...]:
         """This script as a step of another."""
         return worker(), self.job, ALONE
 
-    @property
-    def n_bytes(self) -> int:
-        return self.job.nbytes + sum(array.nbytes for array in self._operands.values())
-
     def add(self, *step: Any) -> None:
         """Append a call: a kernel, then its arguments."""
         words, end = _encode(step[0], step[1:], self._operands), self.job[_END]
         self.job[end : end + len(words)], self.job[_END] = words, end + _STEP
+        self.n_bytes = self.job.nbytes + sum(array.nbytes for array in self._operands.values())
 
     def aim(self, *arrays: np.ndarray) -> None:
         """Give it contiguous arrays, which the caller keeps alive."""
-        self.job[_ARRAYS : _ARRAYS + 2 * len(arrays) : 2] = [*map(address, arrays)]
+        _pack(len(arrays), spaced=True)(self.job, 8 * _ARRAYS, *map(address, arrays))
 
     def run(self, *arrays: np.ndarray) -> None:
-        self.aim(*arrays)
-        function(worker(), 2, True)(address(self.job), ALONE)
+        if arrays:
+            self.aim(*arrays)
+        function(worker(), 2, True)(self._address, ALONE)
 
     def repeat(self, times: int) -> None:
         """Run it without the GIL."""
         self.left[0] = times
-        function(worker(), 2, False)(address(self.job), ALONE)
+        function(worker(), 2, False)(self._address, ALONE)
+
+
+@functools.cache
+def _pack(count: int, spaced: bool = False) -> Callable[..., None]:
+    """Writes so many words into an array, faster than NumPy does; if `spaced`, between zeros."""
+    return struct.Struct(("q8x" if spaced else "q") * count).pack_into
 
 
 def _encode(step: int, arguments: Sequence[Argument], kept: dict[int, np.ndarray]) -> list[int]:

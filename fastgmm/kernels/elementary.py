@@ -37,7 +37,7 @@ def series(real: np.dtype) -> Series:
 
 @inlined
 def exp(x: Any, floor: float, constants: Series) -> Any:
-    """e**x = 2**n * e**r with |r| <= ln(2) / 2, for floor < x <= 0; zero at or below the floor."""
+    """e**x = 2**n * e**r with |r| <= ln(2) / 2, for floor < x < 88; zero at or below the floor."""
     bits = fma(x, _LOG2_E, constants.rounder)
     n = bits - constants.rounder
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))

@@ -1,6 +1,6 @@
 """The last kernel of an iteration: it judges progress, and chooses where the next one starts.
 
-Each ends a repeated `Script` by setting left[0] to 0.
+One that gets `left` ends a repeated `Script` by setting left[0] to 0.
 """
 
 from __future__ import annotations
@@ -10,17 +10,74 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgmm.kernels import cpu
 from fastgmm.kernels.calls import invoke
-from fastgmm.kernels.compilation import Doubles, Integers, inlined, kernel
+from fastgmm.kernels.compilation import Doubles, Integers, Reals, inlined, kernel
 from fastgmm.kernels.driver import ALONE
 from fastgmm.kernels.parameters import ACROSS, ALONG, CELL, D, K, N
-from fastgmm.kernels.vector import copy
+from fastgmm.kernels.vector import cast, copy, if_greater, load, row_sums, store, zeros
 
 # The numbers in a `state`.
 STATUS, TOL, BOUND, COUNT, CYCLES, CALM, PHASE, CYCLE_BOUND, REACH, N_STATE = range(10)
 GOING, CONVERGED, TROUBLE = range(3)  # statuses
 FIRST, SECOND, JUMPED = range(3)  # phases of an accelerated cycle
 _REACH_GROWTH = 4.0
+
+
+@kernel
+def seed(real: np.dtype) -> Callable[..., None]:
+    """A round of greedy k-means++, given the squared distances `options` from `trials` candidates.
+
+    It keeps the candidate that most lowers the sum of `closest`, the rows' weighted distances from
+    their nearest seeds, in chosen[0]. Then each of the `marks`, which are uniform on [0, 1), draws
+    a new candidate in proportion to `closest`. Zeros pad each line to `pitch`, in whole vectors.
+    Running sums are in the data's precision, as scikit-learn's are, or float32 would draw others.
+    """
+    L = cpu.lanes(real)
+
+    def body(
+        options: Reals,
+        weights: Reals,
+        closest: Reals,
+        n: int,
+        pitch: int,
+        trials: int,
+        marks: Doubles,
+        candidates: Integers,
+        chosen: Integers,
+        spare: Doubles,
+    ) -> None:
+        best, least = 0, np.inf
+        for trial in range(trials):
+            line, sums = options + trial * pitch, zeros(marks, 1, L)
+            for i in range(0, pitch, L):
+                old, new = (
+                    load(closest + i, 1, L, 0),
+                    load(line + i, 1, L, 0) * load(weights + i, 1, L, 0),
+                )
+                new = if_greater(old, new, new, old)
+                store(line + i, new, 0)
+                sums += cast(new, marks)
+            store(spare, row_sums(sums), 0)
+            if spare[0] < least:
+                best, least = trial, spare[0]
+        chosen[0], running = candidates[best], options + (best + 1) % trials * pitch
+        copy(options + best * pitch, closest, n)
+        total = running[0] = closest[0]
+        for i in range(1, n):
+            total += closest[i]
+            running[i] = total
+        for trial in range(trials):
+            low, high = 0, n - 1
+            while low < high:
+                middle = (low + high) >> 1
+                if running[middle] < marks[trial] * least:
+                    low = middle + 1
+                else:
+                    high = middle
+            candidates[trial] = low
+
+    return body
 
 
 @kernel

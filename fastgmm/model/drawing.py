@@ -8,7 +8,7 @@ import numpy as np
 
 from fastgmm.kernels import cpu, distances
 from fastgmm.kernels.calls import call, doubles
-from fastgmm.kernels.draw import draw
+from fastgmm.kernels.draw import draw, normals
 from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.tile import FLOAT64
@@ -41,13 +41,15 @@ def sample(mixture: Mixture, n: int, seed: Array, n_threads: int) -> tuple[Array
     )
     size = min(n, max(_CHUNK_NUMBERS // d, 64 * k if triangular else 1))
     pitch, stretch = cpu.round_up(size + cpu.panel(FLOAT64), 16) + 8, size * _CHUNKS_PER_STREAM
+    pair = 2 * cpu.wide(FLOAT64)
 
     def fill(first: int) -> None:
         generator = np.random.Generator(np.random.SFC64([*seed, first]))
-        noise, coloured = np.zeros((2, padded, pitch))
+        noise, coloured = np.zeros((2, cpu.round_up(padded * pitch, pair)))
+        drawn = noise[: cpu.round_up(d * pitch, pair)]
         for start in range(first, min(n, first + stretch), size):
             count = min(size, n - start)
-            generator.standard_normal(out=noise[:d])
+            call(normals(FLOAT64), generator.random(out=drawn), len(drawn), brief=False)
             sizes = np.array([count, d, k, padded, len(ends), pitch, step], np.int64)
             given = sizes, generator.random(count), ends, noise, coloured, triangular, *model
             out = np.empty(k + 1, np.int64), labels[start:], X[start:]

@@ -12,14 +12,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from fastgmm.kernels import iteration, parameters
+from fastgmm.kernels import cpu, iteration, parameters
 from fastgmm.kernels.calls import address
 from fastgmm.kernels.driver import ALONE, ROW_IN, Script, worker
 from fastgmm.kernels.iteration import CONVERGED, COUNT, GOING, JUMPED, PHASE, STATUS, TROUBLE
 from fastgmm.kernels.update import maximise
 from fastgmm.model.covariance import SPHERICAL, Array, Covariance
 from fastgmm.model.mixture import Mixture
-from fastgmm.model.passes import Plan, StatisticsPass
+from fastgmm.model.passes import Plan, RowsPass, StatisticsPass
 from fastgmm.model.statistics import Statistics
 from fastgmm.model.tile import FLOAT64, Block
 
@@ -51,9 +51,44 @@ class _Loop:
 
     def repeat(self, block: Block, times: int) -> None:
         tile = self.fused.tile
-        self.script.aim(tile.program.aim(tile.arrays(block)))
+        self.script.aim(tile.program.aim(tile.arrays(*block)))
         self.fused.reading.aim(tile.program.slots, *self._found)
         self.script.repeat(times)
+
+
+class Seeder:
+    """Greedy k-means++ (Arthur and Vassilvitskii) on n rows, with plan.k candidates a round."""
+
+    def __init__(self, plan: Plan, n: int) -> None:
+        _, trials, d, real, _ = plan
+        self._fused, pitch = RowsPass(plan, "distances"), cpu.round_up(n, cpu.lanes(real))
+        self._lines = lines = np.zeros((2 + trials, pitch), real)
+        self._weights, self._closest, self._options = lines[0, :n], lines[1, :n], lines[2:, :n].T
+        self._centres, self._scales = np.empty((trials, d)), np.empty(trials)
+        self._given = np.ones(trials), np.zeros(trials), self._centres, self._scales
+        self._fused.tile.binding.aim(*self._given)
+        self._candidates, self._round = np.zeros(trials + 1, np.int64), Script()
+        picks = self._candidates, self._candidates[trials:], np.empty(1)
+        rows = lines[2], lines[0], lines[1], n, pitch
+        self._round.add(iteration.seed(real), *rows, trials, ROW_IN[0], *picks)
+
+    def n_bytes(self) -> int:
+        return self._fused.n_bytes() + self._lines.nbytes
+
+    def run(
+        self, X: Array, weights: Array, unit: float, first: int, marks: Array, n_threads: int
+    ) -> list[int]:
+        """The rows chosen: `first`, and one for each row of `marks` but the last."""
+        self._weights[...], self._closest[...] = weights, np.inf
+        self._scales[...], self._candidates[...] = 1 / math.sqrt(unit), first
+        candidates, chosen = self._candidates[:-1], []
+        for mark in marks:
+            self._centres[...] = X[candidates]
+            self._fused.tile.binding.run()
+            self._fused.fill(X, self._options, n_threads)
+            self._round.run(mark)
+            chosen.append(self._candidates[-1])
+        return chosen
 
 
 class Lloyd:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,13 @@ from fastgmm.kernels.calls import call, doubles
 from fastgmm.model import criteria
 from fastgmm.model.covariance import SPHERICAL, Array, Covariance
 from fastgmm.model.tile import FLOAT32, FLOAT64
+
+
+@lru_cache(maxsize=64)
+def _round(k: int, variance: float) -> tuple[Array, ...]:
+    parts = np.outer([1 / k, variance, 1 / math.sqrt(variance), 0], np.ones(k))
+    parts.flags.writeable = False
+    return tuple(parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +42,8 @@ class Mixture:
     @classmethod
     def around(cls, centres: Array, variance: float) -> Mixture:
         """Equal round components, so that the likeliest is the nearest."""
-        ones = np.ones(len(centres))
-        scale = ones / math.sqrt(variance)
-        return cls(SPHERICAL, ones / len(ones), centres, variance * ones, scale, 0 * ones)
+        weights, variances, scales, zeros = _round(len(centres), variance)
+        return cls(SPHERICAL, weights, centres, variances, scales, zeros)
 
     @cached_property
     def _description(self) -> tuple[Array, Array]:
@@ -64,17 +71,18 @@ class Mixture:
         return int(findings[0])
 
     @cached_property
-    def findings(self) -> int:
-        return self.assess(np.zeros(self.means.shape))
+    def plans(self) -> dict[np.dtype, Any]:
+        """What `Plan.of` has found for it."""
+        return {}
 
     def rounded(self, dtype: np.dtype) -> tuple[Array, Array, Array, Array]:
         """The weights, means, covariances and factors in `dtype`, or float64 if need be.
 
         Covariances stay positive-definite: those that rounding could make singular are widened.
         """
-        variances = self.kind.variances(self.covariances)
-        if not (variances.min() > 1e-24 and variances.max() < 1e37):
-            dtype = FLOAT64
+        if dtype == FLOAT32:
+            variances = self.kind.variances(self.covariances)
+            dtype = dtype if variances.min() > 1e-24 and variances.max() < 1e37 else FLOAT64
         covariances = self.covariances.astype(dtype)
         if dtype == FLOAT32:
             rounding = self.means.shape[1] * np.finfo(dtype).eps

@@ -36,11 +36,13 @@ class Plan(NamedTuple):
     @classmethod
     def of(cls, mixture: Mixture, dtype: np.dtype) -> Plan:
         """The fastest that is accurate for this mixture and rows of this type."""
-        k, d = mixture.means.shape
-        plain = cls(mixture.kind, k, d, FLOAT64, False)
-        if dtype == FLOAT64 and not mixture.kind.shares_origin:
-            return plain
-        return plain.adapted(mixture.findings, dtype)
+        if (plan := mixture.plans.get(dtype)) is None:
+            k, d = mixture.means.shape
+            plan = cls(mixture.kind, k, d, FLOAT64, False)
+            if dtype != FLOAT64 or mixture.kind.shares_origin:
+                plan = plan.adapted(mixture.assess(np.zeros((k, d))), dtype)
+            mixture.plans[dtype] = plan
+        return plan
 
     def adapted(self, findings: int, dtype: np.dtype) -> Plan:
         """`of` for a mixture of this type and size with these findings."""
@@ -70,9 +72,11 @@ class Measured(NamedTuple):
 class _Pass:
     """The steps up to the responsibilities, which are all or nothing if there is no `floor`."""
 
-    def __init__(self, plan: Plan, floor: float | None, keep_distances: bool = False) -> None:
+    def __init__(
+        self, plan: Plan, floor: float | None, keep_distances: bool = False, narrow: bool = False
+    ) -> None:
         kind, k, d, real, careful = plan
-        self.tile = tile = Tile(real, d, k, long=kind.likes_long_tiles(k))
+        self.tile = tile = Tile(real, d, k, long=kind.likes_long_tiles(k), narrow=narrow)
         # Only differences choose a label, and small constants leave more digits to the distances.
         hard, exact = floor is None, np.empty(k)
         given = WEIGHTS, LOG_WEIGHTS, MEANS, FACTORS
@@ -137,13 +141,13 @@ class StatisticsPass(_Pass):
 class RowsPass(_Pass):
     """A result for each row."""
 
-    def __init__(self, plan: Plan, output: Output) -> None:
+    def __init__(self, plan: Plan, output: Output, narrow: bool = False) -> None:
         floor = None
         if output == "scores":
             floor = _NEGLIGIBLE[plan.real]
         elif output == "probabilities":  # down to the least normal number, for those who take logs
             floor = math.log(np.finfo(plan.real).tiny) + 1
-        super().__init__(plan, floor, keep_distances=output == "distances")
+        super().__init__(plan, floor, output == "distances", narrow)
         self._mixture: Mixture | None = None
         if output == "probabilities":
             self.tile.add_output(self.tile.r, plan.k)
@@ -157,9 +161,8 @@ class RowsPass(_Pass):
 
     def fill(self, X: Array, out: Array, n_threads: int) -> bool:
         """Write the results for X. False if a row is not finite, or too far away to measure."""
-        self.tile.program.reset()
-        self.tile.run(Block(X), n_threads, out)
-        return not self.tile.program.sum()[self._place.start + posterior.LOST]
+        totals = self.tile.program.total(self.tile.arrays(X, None, out), n_threads)
+        return not totals[self._place.start + posterior.LOST]
 
 
 class RangePass:
@@ -175,6 +178,10 @@ class RangePass:
 
     def add(self, block: Block, n_threads: int) -> None:
         self.tile.run(block, n_threads)
+
+    def magnitude(self) -> float:
+        """The greatest absolute value so far."""
+        return self.tile.program.used()[:, self._place].max()
 
     def result(self) -> tuple[Array, Array]:
         """(least, greatest). Both are infinite in a feature with any value that is not finite."""

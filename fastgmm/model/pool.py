@@ -5,37 +5,34 @@ A pass belongs to whoever took it, until they give it back, so threads never sha
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 Built = TypeVar("Built")
 
 _MOST_BYTES = 48 << 20
-_idle: dict[Hashable, tuple[Any, int]] = {}  # the oldest first; each operation on it is atomic
-_held = 0  # bytes, at most; it is counted afresh whenever it passes the limit
+_idle: dict[Hashable, Any] = {}  # the oldest first; each operation on it is atomic
+_grown = 0  # bytes since they were last counted
 
 
 def take(build: Callable[..., Built], *arguments: Hashable) -> Built:
     """What `build(*arguments)` gives, which must have `n_bytes()`."""
-    key = build, arguments
-    if (entry := _idle.pop(key, None)) is not None:
-        return entry[0]
-    built: Any = build(*arguments)
-    built.pool_key = key
+    built: Any = _idle.pop(key := (build, arguments), None)
+    if built is None:
+        built = build(*arguments)
+        built.pool_key, built.pool_bytes = key, 0
     return built
 
 
 def give(built: Any) -> None:
-    global _held
+    global _grown
     size = built.n_bytes()
-    _idle[built.pool_key] = built, size
-    _held += size
-    if _held > _MOST_BYTES:
-        _held = 0
-        for key, (_, size) in reversed(list(_idle.copy().items())):
-            if _held + size > _MOST_BYTES * 3 // 4:
-                with contextlib.suppress(KeyError):
-                    del _idle[key]
+    _grown, built.pool_bytes = _grown + size - built.pool_bytes, size
+    _idle[built.pool_key] = built
+    if _grown > _MOST_BYTES // 4:
+        _grown, room = 0, _MOST_BYTES * 3 // 4
+        for key, idle in reversed(_idle.copy().items()):
+            if idle.pool_bytes > room:
+                _idle.pop(key, None)
             else:
-                _held += size
+                room -= idle.pool_bytes

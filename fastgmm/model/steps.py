@@ -12,6 +12,7 @@ from fastgmm.kernels.update import NO_SQUARES
 from fastgmm.model.tile import CENTRES, FACTORS, FLOAT64, MEANS, Block, Tile
 
 _PRUNED_COMPONENTS, _PRUNED_FEATURES = 24, 14  # with fewer, the bounds cost what they save
+_NARROW_WORK = 256  # below this, a kernel for a few rows is not worth compiling
 
 
 class Moments(NamedTuple):
@@ -35,9 +36,10 @@ def triangular_distances(tile: Tile, shared: bool, constants: np.ndarray | None 
     distinct, stride = (1, 0) if shared else (k, d * d)
     means = tile.operand(MEANS, (k, n), k, d)
     factors = tile.operand(FACTORS, (distinct, n, n), distinct, d, d)
-    step = distances.triangular(tile.real, tile.side, True)
+    narrow = (True,) if tile.narrow and k * d * d >= _NARROW_WORK else ()
+    step = distances.triangular(tile.real, tile.side, True, *narrow)
     x, model, work = (tile.x, tile.pitch, d), (k, means, factors, stride), k * d * d // 2
-    if constants is None or k < _PRUNED_COMPONENTS or n < _PRUNED_FEATURES:
+    if constants is None or narrow or k < _PRUNED_COMPONENTS or n < _PRUNED_FEATURES:
         tile.add(step, *x, *model, tile.r, 0, d, work=work)
         return
     head = cpu.round_up(max(6, d // 4), tile.side)

@@ -15,6 +15,7 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 _FEATURE_BYTES = 4096  # a feature's rows: enough to pay for the sum across lanes that ends a loop
 _CACHE_BYTES = 512 << 10  # what the rows of a tile may take of a level 2 cache
+FEWEST_LANES = cpu.lanes(FLOAT64)
 _ONE = np.ones(1)
 # What a tile's `binding` is given: a mixture, and the centres of the moments.
 WEIGHTS, LOG_WEIGHTS, MEANS, FACTORS, CENTRES = ROW_IN[:5]
@@ -46,13 +47,21 @@ class Tile:
 
     `r` has a line for each of `k` components, and `line` is one more. `d` is the padded feature
     count; all padding is zero. A `long` tile has twice the rows, if the cache allows.
+    A `narrow` one is given no more than `FEWEST_LANES` rows.
     `binding` copies a mixture to where the kernels read it, and its mean to `origin`.
     """
 
     def __init__(
-        self, real: np.dtype, n_features: int, k: int, initial: float = 0.0, long: bool = False
+        self,
+        real: np.dtype,
+        n_features: int,
+        k: int,
+        initial: float = 0.0,
+        long: bool = False,
+        narrow: bool = False,
     ) -> None:
         self.real, self.n_features, self.k = real, n_features, k
+        self.narrow = narrow
         self.side = cpu.side(n_features)
         self.d, self.grouped_k = cpu.round_up(n_features, self.side), cpu.round_up(k, cpu.GROUP)
         wide = cpu.wide(real)
@@ -102,14 +111,15 @@ class Tile:
         self._store = self.program.add(), values, count
 
     def run(self, block: Block, n_threads: int, out: np.ndarray | None = None) -> None:
-        self.program.run(self.arrays(block, out), n_threads)
+        self.program.run(self.arrays(*block, out), n_threads)
 
-    def arrays(self, block: Block, out: np.ndarray | None = None) -> list[np.ndarray]:
+    def arrays(
+        self, X: np.ndarray, weights: np.ndarray | None, out: np.ndarray | None = None
+    ) -> list[np.ndarray]:
         """Make the program ready for a block, and return what to run it on."""
-        X, weights = block
         layout = X.dtype, X.strides, weights is None, out is None or (out.dtype, out.strides)
         if layout != self._layout:
-            self._connect(block, out)
+            self._connect(Block(X, weights), out)
             self._layout = layout
         return [X, X if weights is None else weights, X if out is None else out]
 
