@@ -1,0 +1,193 @@
+"""The log-density, with the threshold and the flagged rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
+
+from fastgmm.data import scoring
+from fastgmm.data.rows import Rows
+from fastgmm.estimators.reader import Weights
+from fastgmm.model import verdicts
+from fastgmm.model.covariance import Array
+from fastgmm.model.mixture import Mixture
+from fastgmm.plot import canvas, inputs, projection
+from fastgmm.plot.inputs import Columns, Model, Points, Sample
+
+_BLUES = LinearSegmentedColormap.from_list("density", ["#F1F7FC", "#A5D3F0", "#2F8CC4"])
+_THRESHOLD: dict[str, Any] = {"color": canvas.RED, "linestyle": "--", "linewidth": 1.5}
+
+
+def density(
+    model: Model,
+    X: Any = None,
+    *,
+    columns: Columns = None,
+    threshold: float | None = None,
+    sample_weight: Weights = None,
+    max_rows: int = 5000,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the log-density as contours, with the threshold and the rows that fall below it.
+
+    If the model has more columns than are drawn, the contours are those of the marginal density.
+    Rows are still flagged by all of their columns, so some lie inside the line. Every row outside
+    it is flagged, whatever its other columns are.
+
+    Parameters
+    ----------
+    model, X, columns, sample_weight, ax : as for `components`
+    threshold : float, optional
+        A log-density. By default a detector's `offset_`; a mixture has none.
+    max_rows : int, default=5000
+        More rows than this are sampled. The worst of the flagged rows are then added, up to a
+        tenth as many.
+    """
+    mixture = inputs.mixture_of(model)
+    d = mixture.means.shape[1]
+    positions, names = inputs.choose_plane(model, d, columns)
+    threshold = inputs.threshold_of(model, threshold)
+    ceiling, whole = projection.ceiling(mixture, positions), len(positions) == d
+    flat = ceiling if whole else projection.marginal(mixture, positions)
+    typical, split = projection.typical(flat), None
+    if X is not None:
+        with inputs.opened(model, X, sample_weight) as rows:
+            split = _split(rows, mixture, positions, threshold, max_rows)
+    points = split.sampled if split else typical
+    view = canvas.limits(flat, points, _boxes(ceiling, threshold), keen=whole)
+    if split:
+        wider = canvas.limits(flat, points, split.flagged[:, None])
+        view = np.c_[np.minimum(view, wider)[:, 0], np.maximum(view, wider)[:, 1]]
+    lines = [projection.grid(flat, axis, ends) for axis, ends in enumerate(view)]
+    mesh = np.stack(np.meshgrid(*lines), axis=-1)
+    heights = projection.log_density(flat, mesh)
+    low, high = np.quantile(projection.log_density(flat, typical.values), [0.001, 0.99])
+    title = "log-density" if whole else "marginal log-density"
+
+    ax, keys = canvas.axes(ax), []
+    if len(view) == 1:
+        low = min(low, threshold if whole and threshold is not None else low) - 2
+        high = max(high, heights.max())
+        ax.plot(lines[0], np.where(heights < low, np.nan, heights), c=canvas.BLUE, gid="density")
+    else:
+        levels = MaxNLocator(10).tick_values(low, high)
+        filled = ax.contourf(*lines, heights, levels, cmap=_BLUES, extend="both")
+        filled.set(gid="density", cmap=_BLUES.with_extremes(under="white"))
+        ax.figure.colorbar(filled, ax=ax, label=title)
+    canvas.frame(ax, view, names, np.array([low, high + 0.25 * (high - low)]), title)
+    if threshold is not None:
+        margins = projection.log_density(ceiling, mesh) - threshold
+        if _draw_threshold(ax, lines, margins):
+            keys.append(
+                canvas.key("threshold" if whole else "always flagged outside", **_THRESHOLD)
+            )
+    if split is not None:
+        keys += split.draw(ax, view, judged=threshold is not None)
+    if keys:
+        canvas.legend(ax, keys)
+    return ax
+
+
+def _boxes(ceiling: Mixture, threshold: float | None) -> Array:
+    """Two corners around each component's part of the threshold's contour."""
+    if threshold is None:
+        return ceiling.means[:0, None]
+    above = ceiling.constants > threshold
+    radii = np.sqrt(2 * (ceiling.constants[above] - threshold))
+    reach = radii[:, None] * projection.deviations(ceiling)[above]
+    return np.stack([ceiling.means[above] - reach, ceiling.means[above] + reach], axis=1)
+
+
+def _draw_threshold(ax: Axes, lines: list[Array], margins: Array) -> bool:
+    """Draw where `margins` cross zero, and say whether they do."""
+    if not margins.min() < 0 < margins.max():
+        return False
+    style = {f"{name}s": [value] for name, value in _THRESHOLD.items()}
+    margins = np.maximum(margins, -1e6)
+    if len(lines) == 2:
+        ax.contour(*lines, margins, [0], zorder=3, **style).set_gid("threshold")
+    else:
+        x, before = lines[0], np.flatnonzero(np.diff(margins < 0))
+        share = margins[before] / (margins[before] - margins[before + 1])
+        places = x[before] + share * np.diff(x)[before]
+        ax.vlines(places, 0, 1, transform=ax.get_xaxis_transform(), gid="threshold", **style)
+    return True
+
+
+@dataclass(frozen=True, eq=False)
+class _Worst:
+    """The `size` flagged rows that score lowest. It adds."""
+
+    size: int
+    values: Array
+    scores: Array
+    n_flagged: int
+
+    def __add__(self, other: _Worst) -> _Worst:
+        values, scores = np.r_[self.values, other.values], np.r_[self.scores, other.scores]
+        kept = scores.argsort(kind="stable")[: self.size]
+        return _Worst(self.size, values[kept], scores[kept], self.n_flagged + other.n_flagged)
+
+
+def _worst(
+    mixture: Mixture, positions: list[int], threshold: float, size: int, rows: Rows
+) -> _Worst:
+    worst = _Worst(size, np.empty((0, len(positions))), np.empty(0), 0)
+    for (X, weights), scores in scoring.results(rows, mixture, "scores"):
+        flagged = verdicts.signs(scores, threshold) < 0
+        if weights is not None:
+            flagged &= weights > 0
+        values = X[flagged][:, positions]
+        known = ~np.isnan(values).any(axis=1)
+        worst += _Worst(size, values[known], scores[flagged][known], len(values))
+    return worst
+
+
+@dataclass(frozen=True, eq=False)
+class _Split:
+    """The rows to draw."""
+
+    sampled: Points
+    normal: Array
+    flagged: Array
+    n_normal: int  # among all rows
+    n_flagged: int
+
+    def draw(self, ax: Axes, view: Array, judged: bool) -> list[Any]:
+        """Return the entries for the legend."""
+        size = np.clip(4000 / len(self.sampled.values), 2, 12)
+        dots: dict[str, Any] = {"s": size, "color": canvas.INK, "alpha": 0.4, "linewidths": 0}
+        canvas.scatter(ax, self.normal, view, gid="rows", zorder=2, **dots)
+        text = inputs.counted("normal" if judged else "rows", len(self.normal), self.n_normal)
+        keys = [canvas.key(text, canvas.GREY, ".")]
+        if judged:
+            dots = {"s": 22, "color": canvas.RED, "edgecolors": "white", "linewidths": 0.5}
+            canvas.scatter(ax, self.flagged, view, gid="flagged", zorder=4, **dots)
+            text = inputs.counted("flagged", len(self.flagged), self.n_flagged)
+            keys.append(canvas.key(text, canvas.RED, "o"))
+        return keys + canvas.edge_keys(np.r_[self.normal, self.flagged], view)
+
+
+def _split(
+    rows: Rows, mixture: Mixture, positions: list[int], threshold: float | None, size: int
+) -> _Split:
+    """A sample alone would lose the one gross outlier in a million rows."""
+    sample = Sample(rows, size)
+    values, _, kept = points = sample.points(positions)
+    if threshold is None:
+        return _Split(points, values, values[:0], sample.n_rows, 0)
+    worst = rows.total(partial(_worst, mixture, positions, threshold, 1 + size // 10))
+    scores = sample.results(mixture, "scores")[kept]
+    below = verdicts.signs(scores, threshold) < 0
+    # Those that tie with the last of the worst may be either among them or not.
+    last = worst.scores.max(initial=-np.inf)
+    ties = max(worst.values[worst.scores == last], values[scores == last], key=len)
+    flagged = np.r_[worst.values[worst.scores < last], ties, values[below & (scores > last)]]
+    n_flagged = worst.n_flagged
+    return _Split(points, values[~below], flagged, sample.n_rows - n_flagged, n_flagged)

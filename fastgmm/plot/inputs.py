@@ -1,0 +1,150 @@
+"""What the figures are given: an estimator, columns, rows and options."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgmm.data import sampling, scoring
+from fastgmm.data.rows import Rows, check_total_weight
+from fastgmm.estimators import validation
+from fastgmm.estimators.detector import AnomalyDetector
+from fastgmm.estimators.model import MixtureModel
+from fastgmm.estimators.reader import Weights
+from fastgmm.model.covariance import Array
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.passes import Output
+from fastgmm.model.tile import Block
+
+Model = MixtureModel | AnomalyDetector
+Columns = int | str | Iterable[int | str] | None
+
+MASS = validation.Constraint(
+    "a number above 0 and below 1", lambda v: isinstance(v, Real) and 0 < float(v) < 1
+)
+COUNT = validation.whole(1)
+_THRESHOLD = validation.Constraint(
+    "None or a finite number", lambda v: isinstance(v, Real) and math.isfinite(v)
+)
+_MOST_NUMBERS, _LEAST_ROWS = 1 << 24, 200  # of a sample of very wide rows
+
+
+def check(name: str, value: Any, constraint: validation.Constraint) -> None:
+    if not constraint.holds(value):
+        raise ValueError(f"{name} must be {constraint.description}. Got {value!r} instead.")
+
+
+def check_estimator(model: Any) -> None:
+    if not isinstance(model, Model):
+        kind = type(model)
+        hint = " Pass its last step, and the rows as transformed by pipeline[:-1]."
+        raise TypeError(
+            f"model must be one of fastgmm's estimators, but is a {kind.__name__} from "
+            f"{kind.__module__.partition('.')[0]}.{hint if hasattr(model, 'steps') else ''}"
+        )
+
+
+def mixture_of(model: Model) -> Mixture:
+    check_estimator(model)
+    return model._mixture()
+
+
+def innermost(model: Model) -> Any:
+    """The estimator that did the fitting for a detector or a search, or else the model."""
+    inner = getattr(model, "mixture_", model)
+    return getattr(inner, "best_estimator_", inner)
+
+
+def threshold_of(model: Model, threshold: float | None) -> float | None:
+    if threshold is None:
+        return getattr(model, "offset_", None)
+    check("threshold", threshold, _THRESHOLD)
+    return float(threshold)
+
+
+class Chosen(NamedTuple):
+    """Some of the columns."""
+
+    positions: list[int]
+    names: list[str]
+
+
+def choose(model: Model, d: int, columns: Columns, default: int) -> Chosen:
+    """`columns` by name or position, or the first `default` of the model's `d`."""
+    known = list(getattr(model, "feature_names_in_", ()))
+    if columns is None:
+        columns = range(min(d, default))
+    elif isinstance(columns, str) or not isinstance(columns, Iterable):
+        columns = [columns]
+    positions = [_position(column, known, d) for column in columns]
+    if not positions or len(set(positions)) < len(positions):
+        raise ValueError(f"columns must be one or more different columns, but is {columns!r}.")
+    return Chosen(positions, [str(known[p]) if known else f"x{p}" for p in positions])
+
+
+def choose_plane(model: Model, d: int, columns: Columns) -> Chosen:
+    chosen = choose(model, d, columns, default=2)
+    if len(chosen.names) > 2:
+        raise ValueError(f"columns must be one column or a pair, but is {chosen.names}.")
+    return chosen
+
+
+def _position(column: Any, known: Sequence[str], d: int) -> int:
+    if isinstance(column, str):
+        names = known or [f"x{p}" for p in range(d)]
+        if column not in names:
+            raise ValueError(f"There is no column {column!r}. The model has {reprlib.repr(names)}.")
+        return names.index(column)
+    if not isinstance(column, Integral) or isinstance(column, bool):
+        raise TypeError(f"A column must be a name or a position, but is {column!r}.")
+    if not -d <= int(column) < d:
+        raise ValueError(f"There is no column {column}. The model has {d}, counted from 0.")
+    return int(column) % d
+
+
+def opened(
+    model: Model, X: Any, sample_weight: Weights, again: bool = True
+) -> AbstractContextManager[Rows]:
+    reader = model._reader() if isinstance(model, AnomalyDetector) else model
+    return reader._open(X, sample_weight, again=again)
+
+
+class Sample:
+    """At most `size` rows, spread evenly over all, and always the same ones."""
+
+    def __init__(self, rows: Rows, size: int) -> None:
+        check("max_rows", size, COUNT)
+        profile = rows.profile()
+        check_total_weight(profile.total)
+        size = min(size, max(_MOST_NUMBERS // rows.n_features, _LEAST_ROWS))
+        self._block = sampling.sample(rows, profile, size, seed=0)
+        self._rows = rows.of(Block(self._block.X))
+        self.n_rows = profile.n_positive  # that it stands for
+
+    def points(self, positions: list[int]) -> Points:
+        """The rows that have a value in each of these columns."""
+        X, weights = self._block
+        values = X[:, positions].astype(np.float64)
+        kept = ~np.isnan(values).any(axis=1)
+        if not kept.any():
+            raise ValueError(f"No row has a value in every one of the columns {positions}.")
+        return Points(values[kept], None if weights is None else weights[kept], kept)
+
+    def results(self, mixture: Mixture, output: Output) -> Array:
+        return scoring.collect(self._rows, mixture, output)
+
+
+class Points(NamedTuple):
+    values: Array  # (n, p)
+    weights: Array | None
+    kept: Array  # which rows of the sample they are
+
+
+def counted(what: str, shown: int, total: int) -> str:
+    return f"{what} ({total:,})" if shown == total else f"{what} ({shown:,} of {total:,})"

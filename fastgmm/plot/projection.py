@@ -1,0 +1,86 @@
+"""A mixture as it looks in one or two of its columns."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from fastgmm.data import scoring
+from fastgmm.data.rows import Rows
+from fastgmm.data.table import Sliced
+from fastgmm.model.covariance import FULL, Array
+from fastgmm.model.mixture import Mixture
+from fastgmm.plot.inputs import Points
+
+_VERTICES = 256
+_TYPICAL_ROWS = 4000
+
+
+def marginal(mixture: Mixture, positions: list[int]) -> Mixture:
+    """The distribution of these columns, with full covariances."""
+    kind, (k, d), p = mixture.kind, mixture.means.shape, len(positions)
+    if kind.rank == 2:
+        blocks = kind.stacked(mixture.covariances)[:, positions][:, :, positions]
+    else:
+        variances = np.broadcast_to(kind.variances(mixture.covariances), (k, d))
+        blocks = variances[:, positions, None] * np.eye(p)
+    covariances = np.array(np.broadcast_to(blocks, (k, p, p)), order="C")
+    factors = FULL.factorise(covariances, 1, jitter=True)
+    means = np.ascontiguousarray(mixture.means[:, positions])
+    return Mixture.of(FULL, mixture.weights, means, covariances, factors)
+
+
+def ceiling(mixture: Mixture, positions: list[int]) -> Mixture:
+    """A function of these columns that no row's density exceeds, whatever its other columns.
+
+    Over those, a component peaks at exp(constant - m / 2), where m is the squared Mahalanobis
+    distance in these. The sum of the peaks is the density itself if there are no other columns.
+    """
+    flat = replace(marginal(mixture, positions), log_weights=np.zeros(len(mixture.means)))
+    return replace(flat, log_weights=mixture.constants - flat.constants)
+
+
+def log_density(flat: Mixture, points: Array) -> Array:
+    """At `points` (..., p)."""
+    table = Sliced(np.ascontiguousarray(points.reshape(-1, points.shape[-1])))
+    return scoring.collect(Rows(table, None, 1), flat, "scores").reshape(points.shape[:-1])
+
+
+def deviations(flat: Mixture) -> Array:
+    """The standard deviations, of shape (k, p)."""
+    return np.sqrt(np.broadcast_to(flat.kind.variances(flat.covariances), flat.means.shape))
+
+
+def curves(flat: Mixture, x: Array) -> Array:
+    """Each component's weighted density at `x`, of shape (k, len(x)), for one column."""
+    return flat.weights[:, None] * stats.norm.pdf(x, flat.means, deviations(flat))
+
+
+def outlines(flat: Mixture, mass: float) -> Array:
+    """The smallest region that holds `mass` of each component, of shape (k, vertices, p).
+
+    It is the two ends of an interval, or a polygon on an ellipse.
+    """
+    k, p = flat.means.shape
+    angles = np.linspace(0, 2 * np.pi, 2 if p == 1 else _VERTICES, endpoint=False)
+    sphere = np.column_stack([-np.cos(angles), np.sin(angles)][:p])
+    sphere *= np.sqrt(stats.chi2.ppf(mass, p))
+    return np.stack([flat.means[c] + flat.kind.colour(sphere, flat.factors, c) for c in range(k)])
+
+
+def typical(flat: Mixture) -> Points:
+    """Rows from the model, always the same ones."""
+    values = flat.sample(_TYPICAL_ROWS, np.random.RandomState(0))[0]
+    return Points(values, None, np.ones(len(values), bool))
+
+
+def grid(flat: Mixture, axis: int, limits: Array, size: int = 300) -> Array:
+    """Ascending places along an axis, with more across components that would fall between them."""
+    even = np.linspace(limits[0], limits[1], size)
+    means, spreads = flat.means[:, axis], deviations(flat)[:, axis]
+    narrow = np.flatnonzero(spreads < 2 * (even[1] - even[0]))
+    narrow = narrow[np.argsort(-flat.weights[narrow])[:16]]
+    finer = (means[narrow, None] + spreads[narrow, None] * np.linspace(-6, 6, 25)).ravel()
+    return np.union1d(even, finer[(finer > limits[0]) & (finer < limits[1])])
