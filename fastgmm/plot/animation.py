@@ -141,7 +141,7 @@ def em_steps(
         end, notes = history(draft, rows, note)
     titles, states = zip(*(notes[i] for i in _thinned(len(notes), max_frames)), strict=True)
     differs = estimator.__sklearn_is_fitted__() and not _alike(estimator._mixture(), end.mixture)
-    caveat = "a new fit, which ends elsewhere than the model's\n" if differs else ""
+    caveat = "a new fit, not the one that the model holds\n" if differs else ""
     target = canvas.axes(ax)
     scene.set_up(target, states)
     return Replay(

@@ -33,7 +33,7 @@ _TAIL = 0.05  # the share of the rows at each end that may lie out of view
 _HEAVY = 0.02  # a component with this weight is always in view
 # How far a view may stretch on each side, in widths of what it must show.
 _REACH, _KEEN_REACH = 1.5, 10.0
-_MARGIN = 0.05
+_MARGIN, _HEADROOM = 0.05, 0.13
 _STRIP = 0.1  # the share of the height that rows get, under a curve
 
 
@@ -58,8 +58,19 @@ def label(ax: Axes, x: str, y: str) -> None:
     ax.set_ylabel(y, **PLAIN)
 
 
-def legend(ax: Axes, handles: Sequence[Any], loc: Any = "best") -> None:
-    ax.legend(handles=handles, loc=loc, fontsize="small", framealpha=0.85, edgecolor="none")
+def legend(ax: Axes, handles: Sequence[Any], loc: Any = "best", ncols: int = 1) -> None:
+    look: dict[str, Any] = {"fontsize": "small", "framealpha": 0.85, "edgecolor": "none"}
+    ax.legend(handles=handles, loc=loc, ncols=ncols, columnspacing=1, **look).set_in_layout(False)
+
+
+def banner(ax: Axes, handles: Sequence[Any]) -> None:
+    """A legend in the headroom. Matplotlib's own choice of a place overlooks contours."""
+    legend(ax, handles, "upper left", ncols=2)
+
+
+def with_headroom(view: Array) -> Array:
+    """For one column it is `frame` that leaves the room."""
+    return view + np.array([[0, 0], [0, _HEADROOM * np.ptp(view[-1])]])[: len(view)]
 
 
 def limits(flat: Mixture, points: Points, wanted: Array, keen: bool = False) -> Array:
@@ -95,13 +106,14 @@ def frame(ax: Axes, view: Array, names: Sequence[str], height: Array, y: str) ->
         label(ax, *names)
         return
     low, high = height
-    ax.set_ylim(low - (high - low) * _STRIP / (1 - _STRIP), high)
-    ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
+    top = high + (high - low) * (_MARGIN + _HEADROOM)
+    ax.set_ylim(low - (top - low) * _STRIP / (1 - _STRIP), top)
+    ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= top])
     label(ax, names[0], y)
 
 
 def beyond(values: Array, view: Array) -> Array:
-    return ((values < view[:, 0]) | (values > view[:, 1])).any(axis=1)
+    return np.asarray(((values < view[:, 0]) | (values > view[:, 1])).any(axis=1))
 
 
 def scatter(ax: Axes, values: Array, view: Array, **style: Any) -> PathCollection:

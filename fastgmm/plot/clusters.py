@@ -95,6 +95,7 @@ class Scene:
         flat, points = states[-1].flat, self._points
         wanted = [projection.outlines(s.flat, self._mass)[~_faint(s.flat)] for s in states]
         view = canvas.limits(flat, points or projection.typical(flat), np.concatenate(wanted))
+        view = canvas.with_headroom(view)
         self._ax, self._view, self._colours, top = ax, view, canvas.colours(_faint(flat)), 0.0
         if len(view) == 1:
             top = projection.curves(flat, projection.grid(flat, 0, view[0])).sum(axis=0).max()
@@ -106,10 +107,10 @@ class Scene:
                 top = histograms.draw_bars(ax, points, view[0], top)
             self._dots = canvas.scatter(ax, values, view, gid="rows", linewidths=0, alpha=0.7)
             rows = inputs.counted("rows", len(values), self._sample.n_rows)
-            keys.append(canvas.key(f"{rows}, grey if uncertain", canvas.GREY, "o"))
+            keys.append(canvas.key(f"{rows}, grey if unsure", canvas.GREY, "o"))
             keys += canvas.edge_keys(values, view)
-        canvas.frame(ax, view, self._chosen.names, np.array([0, 1.15 * top]), "density")
-        canvas.legend(ax, keys, "best" if len(states) == 1 else "upper right")
+        canvas.frame(ax, view, self._chosen.names, np.array([0, top]), "density")
+        canvas.banner(ax, keys)
 
     def show(self, state: State) -> None:
         for artist in self._drawn:
@@ -136,7 +137,10 @@ class Scene:
         return flat.means[c]
 
     def _interval(self, flat: Mixture, c: int, ends: Array, style: dict[str, Any]) -> Array:
-        x, inside = projection.grid(flat, 0, self._view[0]), np.linspace(*ends[:, 0], 101)
+        x, inside = (
+            projection.grid(flat, 0, self._view[0]),
+            np.linspace(ends[0, 0], ends[1, 0], 101),
+        )
         self._drawn += self._ax.plot(x, projection.curves(flat, x)[c], gid=f"curve-{c}", **style)
         heights = projection.curves(flat, inside)[c]
         outline = np.r_[[[inside[0], 0]], np.c_[inside, heights], [[inside[-1], 0]]]
@@ -147,7 +151,7 @@ class Scene:
     def _number(self, c: int, place: Array) -> None:
         halo = [withStroke(linewidth=2.5, foreground="white")]
         style: dict[str, Any] = {"ha": "center", "va": "center", "weight": "bold", "clip_on": True}
-        text = self._ax.text(*place, s=str(c), color=canvas.INK, path_effects=halo, **style)
+        text = self._ax.text(place[0], place[1], str(c), path_effects=halo, **style)
         text.set_in_layout(False)
         self._drawn.append(text)
 

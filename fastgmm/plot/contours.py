@@ -64,6 +64,7 @@ def density(
     if split:
         wider = canvas.limits(flat, points, split.flagged[:, None])
         view = np.c_[np.minimum(view, wider)[:, 0], np.maximum(view, wider)[:, 1]]
+    view = canvas.with_headroom(view)
     lines = [projection.grid(flat, axis, ends) for axis, ends in enumerate(view)]
     mesh = np.stack(np.meshgrid(*lines), axis=-1)
     heights = projection.log_density(flat, mesh)
@@ -76,11 +77,11 @@ def density(
         high = max(high, heights.max())
         ax.plot(lines[0], np.where(heights < low, np.nan, heights), c=canvas.BLUE, gid="density")
     else:
-        levels = MaxNLocator(10).tick_values(low, high)
+        levels = MaxNLocator(12, steps=[1, 2, 5, 10]).tick_values(low, high)
         filled = ax.contourf(*lines, heights, levels, cmap=_BLUES, extend="both")
         filled.set(gid="density", cmap=_BLUES.with_extremes(under="white"))
         ax.figure.colorbar(filled, ax=ax, label=title)
-    canvas.frame(ax, view, names, np.array([low, high + 0.25 * (high - low)]), title)
+    canvas.frame(ax, view, names, np.array([low, high]), title)
     if threshold is not None:
         margins = projection.log_density(ceiling, mesh) - threshold
         if _draw_threshold(ax, lines, margins):
@@ -90,7 +91,7 @@ def density(
     if split is not None:
         keys += split.draw(ax, view, judged=threshold is not None)
     if keys:
-        canvas.legend(ax, keys)
+        canvas.banner(ax, keys)
     return ax
 
 
@@ -108,7 +109,7 @@ def _draw_threshold(ax: Axes, lines: list[Array], margins: Array) -> bool:
     """Draw where `margins` cross zero, and say whether they do."""
     if not margins.min() < 0 < margins.max():
         return False
-    style = {f"{name}s": [value] for name, value in _THRESHOLD.items()}
+    style: dict[str, Any] = {f"{name}s": [value] for name, value in _THRESHOLD.items()}
     margins = np.maximum(margins, -1e6)
     if len(lines) == 2:
         ax.contour(*lines, margins, [0], zorder=3, **style).set_gid("threshold")
@@ -144,7 +145,7 @@ def _worst(
         if weights is not None:
             flagged &= weights > 0
         values = X[flagged][:, positions]
-        known = ~np.isnan(values).any(axis=1)
+        known = inputs.complete(values)
         worst += _Worst(size, values[known], scores[flagged][known], len(values))
     return worst
 

@@ -28,9 +28,8 @@ Columns = int | str | Iterable[int | str] | None
 MASS = validation.Constraint(
     "a number above 0 and below 1", lambda v: isinstance(v, Real) and 0 < float(v) < 1
 )
-COUNT = validation.whole(1)
-_THRESHOLD = validation.Constraint(
-    "None or a finite number", lambda v: isinstance(v, Real) and math.isfinite(v)
+_FINITE = validation.Constraint(
+    "a finite number", lambda v: isinstance(v, Real) and math.isfinite(v)
 )
 _MOST_NUMBERS, _LEAST_ROWS = 1 << 24, 200  # of a sample of very wide rows
 
@@ -55,16 +54,21 @@ def mixture_of(model: Model) -> Mixture:
     return model._mixture()
 
 
+def inside(model: Model) -> Any:
+    """A detector's mixture, or else the model."""
+    return getattr(model, "mixture_", model)
+
+
 def innermost(model: Model) -> Any:
-    """The estimator that did the fitting for a detector or a search, or else the model."""
-    inner = getattr(model, "mixture_", model)
+    """As `inside`, but for a search it is the winner."""
+    inner = inside(model)
     return getattr(inner, "best_estimator_", inner)
 
 
 def threshold_of(model: Model, threshold: float | None) -> float | None:
     if threshold is None:
         return getattr(model, "offset_", None)
-    check("threshold", threshold, _THRESHOLD)
+    check("threshold", threshold, _FINITE)
     return float(threshold)
 
 
@@ -115,11 +119,16 @@ def opened(
     return reader._open(X, sample_weight, again=again)
 
 
+def complete(values: Array) -> Array:
+    """Which rows have no missing value."""
+    return np.logical_not(np.isnan(values).any(axis=1))
+
+
 class Sample:
     """At most `size` rows, spread evenly over all, and always the same ones."""
 
     def __init__(self, rows: Rows, size: int) -> None:
-        check("max_rows", size, COUNT)
+        check("max_rows", size, validation.whole(1))
         profile = rows.profile()
         check_total_weight(profile.total)
         size = min(size, max(_MOST_NUMBERS // rows.n_features, _LEAST_ROWS))
@@ -131,7 +140,7 @@ class Sample:
         """The rows that have a value in each of these columns."""
         X, weights = self._block
         values = X[:, positions].astype(np.float64)
-        kept = ~np.isnan(values).any(axis=1)
+        kept = complete(values)
         if not kept.any():
             raise ValueError(f"No row has a value in every one of the columns {positions}.")
         return Points(values[kept], None if weights is None else weights[kept], kept)

@@ -67,7 +67,7 @@ def scores(
     keys: list[Any] = []
     for (name, counts), colour in zip(groups.items(), (canvas.SKY, canvas.RED), strict=False):
         text = f"{name} ({counts.sum():,.10g})"
-        style = {"color": colour, "alpha": 0.7, "linewidth": 0}
+        style: dict[str, Any] = {"color": colour, "alpha": 0.7, "linewidth": 0}
         keys.append(ax.stairs(counts, edges, fill=True, gid=name, label=text, **style))
     if threshold is not None:
         text = f"threshold {threshold:.4g}"

@@ -9,13 +9,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from fastgmm.estimators import validation
+from fastgmm.estimators.auto import AutoGaussianMixture
 from fastgmm.estimators.bayesian import BayesianGaussianMixture
 from fastgmm.model.covariance import BY_NAME
 from fastgmm.plot import canvas, inputs
 from fastgmm.plot.inputs import Model
 
-_CRITERION = validation.one_of(["bic", "aic", "icl"])
 _LOOKS = dict(zip(BY_NAME, zip(cycle(canvas.PALETTE), cycle("osD^vP")), strict=False))
 
 
@@ -68,15 +67,15 @@ def selection(model: Model, *, criterion: str | None = None, ax: Axes | None = N
     ax : as for `components`
     """
     inputs.mixture_of(model)
-    search: Any = getattr(model, "mixture_", model)
-    if not hasattr(search, "results_"):
+    search = inputs.inside(model)
+    if not isinstance(search, AutoGaussianMixture):
         raise TypeError(
             f"selection draws the results_ of an AutoGaussianMixture, but this "
             f"{type(search).__name__} has none."
         )
     criterion = search.criterion if criterion is None else criterion
-    inputs.check("criterion", criterion, _CRITERION)
-    results = {name: np.asarray(column) for name, column in search.results_.items()}
+    inputs.check("criterion", criterion, search._constraints["criterion"])
+    results = search.results_
     k, values, best = results["n_components"], results[criterion], search.best_index_
     failed = ~np.isfinite(values)
     collapsed = results["collapsed"] & ~failed
