@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from fastgmm.data.rows import Rows
-from fastgmm.estimators import validation as check
 from fastgmm.estimators.base import BaseMixture
-from fastgmm.fitting import rules
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.restarts import Settings, _iterate
 from fastgmm.fitting.starts import Starts
-from fastgmm.model.covariance import BY_NAME
 
 Note = TypeVar("Note")
 
@@ -25,13 +23,11 @@ def history(model: BaseMixture, rows: Rows, note: Callable[[Run], Note]) -> tupl
 
     Only notes are kept, because each step of a wide model is many megabytes.
     """
-    kind, k, d = BY_NAME[model.covariance_type], model.n_components, rows.n_features
-    check.check_model_fits(kind, k, d)
-    given, profile = model._given(kind, d), rows.profile()
-    check.check_enough_rows(profile, k)
-    random = check_random_state(model.random_state)
-    starts = Starts(rows, profile, kind, k, random, batched=model.batch_size is not None)
-    rule = model._rule(rules.ridge(model.reg_covar, profile, rows.table.dtype), starts)
+    # A fit of no iterations checks all that `fit` does, and sets up the same M-step.
+    trial = clone(model).set_params(max_iter=0, n_init=1)._fit(rows, batch_size=model.batch_size)
+    rule, kind, random = trial.rule, trial.run.mixture.kind, check_random_state(model.random_state)
+    given, batched = model._given(kind, rows.n_features), model.batch_size is not None
+    starts = Starts(rows, trial.profile, kind, model.n_components, random, batched)
     settings = Settings(model.init_params, given, None, 1, model.tol, 0, model.batch_size)
 
     def follow(run: Run) -> tuple[Run, list[Note]]:

@@ -10,6 +10,7 @@ from scipy import stats
 from fastgmm.data import scoring
 from fastgmm.data.rows import Rows
 from fastgmm.data.table import Sliced
+from fastgmm.model import drawing
 from fastgmm.model.covariance import FULL, Array
 from fastgmm.model.mixture import Mixture
 from fastgmm.plot.inputs import Points
@@ -72,7 +73,7 @@ def outlines(flat: Mixture, mass: float) -> Array:
 
 def typical(flat: Mixture) -> Points:
     """Rows from the model, always the same ones."""
-    values = flat.sample(_TYPICAL_ROWS, np.random.RandomState(0))[0]
+    values = drawing.sample(flat, _TYPICAL_ROWS, np.arange(4), 1)[0]
     return Points(values, None, np.ones(len(values), bool))
 
 
