@@ -5,7 +5,6 @@ from __future__ import annotations
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from fastgmm.model.tile import FLOAT32, FLOAT64
 _BLOCK_BYTES = 4 << 20  # so that a block just read is still in the level 3 cache
 
 
-@lru_cache(maxsize=64)
 def block_rows(d: int) -> int:
     """Rows in a block. It is the same for every source, so that all give the same bits.
 

@@ -21,7 +21,7 @@ from fastgmm.estimators.reader import Weights
 from fastgmm.fitting import archive, online, rules
 from fastgmm.fitting.checkpoint import Checkpoint, digest
 from fastgmm.fitting.em import Run
-from fastgmm.fitting.restarts import Settings, best_run
+from fastgmm.fitting.restarts import Settings, Watch, best_run
 from fastgmm.fitting.rules import Rule
 from fastgmm.fitting.starts import METHODS, Given, Starts
 from fastgmm.fitting.state import Fitted
@@ -126,6 +126,7 @@ class BaseMixture(MixtureModel, ABC):
         warm: bool = False,
         batch_size: int | str | None = None,
         path: PathLike | None = None,
+        watch: Watch | None = None,
     ) -> Fitted:
         kind, k, d = BY_NAME[self.covariance_type], self.n_components, rows.n_features
         check.check_model_fits(kind, k, d)
@@ -145,7 +146,14 @@ class BaseMixture(MixtureModel, ABC):
             starts = Starts(rows, profile, kind, k, random, batched=batch_size is not None)
             rule = self._rule(rules.ridge(self.reg_covar, profile, rows.table.dtype), starts)
             settings = Settings(
-                self.init_params, given, start, self.n_init, self.tol, self.max_iter, batch_size
+                self.init_params,
+                given,
+                start,
+                self.n_init,
+                self.tol,
+                self.max_iter,
+                batch_size,
+                watch,
             )
             return Fitted(
                 best_run(starts, rule, settings, checkpoint), rows.table.dtype, rule, profile

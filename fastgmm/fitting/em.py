@@ -49,11 +49,13 @@ class Step(NamedTuple):
     mixture: Mixture
 
 
-def exact_em(rows: Rows, rule: Rule, run: Run, tol: float, max_iter: int) -> Iterator[Run]:
-    """Yield the run as it goes on: after each iteration, unless they are very short."""
+def exact_em(
+    rows: Rows, rule: Rule, run: Run, tol: float, max_iter: int, singly: bool = False
+) -> Iterator[Run]:
+    """Yield the run as it goes on: after each iteration, unless they are short and not `singly`."""
     while not run.converged and len(run.bounds) < max_iter:
         rows.progress.task(f"iteration {len(run.bounds) + 1}")
-        if (later := _sprint(rows, rule, run, tol, max_iter)) is None:
+        if singly or (later := _sprint(rows, rule, run, tol, max_iter)) is None:
             _, statistics, mixture = step(rows, run.mixture, rule)
             bound = rule.bound(statistics, mixture)
             converged = abs(bound - run.bound) < tol

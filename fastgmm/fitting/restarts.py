@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from fastgmm.fitting.checkpoint import Checkpoint, Search
@@ -10,6 +10,9 @@ from fastgmm.fitting.em import Run, exact_em
 from fastgmm.fitting.minibatch import minibatch_em
 from fastgmm.fitting.rules import Rule
 from fastgmm.fitting.starts import Given, Starts
+
+# It is shown each start, which has no bounds yet, and then each step from it.
+Watch = Callable[[Run], None]
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Settings:
     tol: float
     max_iter: int
     batch_size: int | str | None
+    watch: Watch | None = None
 
 
 def best_run(starts: Starts, rule: Rule, settings: Settings, checkpoint: Checkpoint | None) -> Run:
@@ -29,9 +33,13 @@ def best_run(starts: Starts, rule: Rule, settings: Settings, checkpoint: Checkpo
     while search.start < (1 if settings.warm else settings.n_init):
         progress.begin(search.start)
         run = search.run or settings.warm or starts.make(settings.method, settings.given, rule)
+        if settings.watch:
+            settings.watch(run)
         for latest in _iterate(starts, rule, run, settings):
             progress.iterations(latest.bounds, len(run.bounds), run.bound)
             run = latest
+            if settings.watch:
+                settings.watch(run)
             if checkpoint:
                 checkpoint.save(replace(search, run=run))
         progress.end(run.converged, run.bound)
@@ -50,7 +58,7 @@ def best_run(starts: Starts, rule: Rule, settings: Settings, checkpoint: Checkpo
 def _iterate(starts: Starts, rule: Rule, run: Run, settings: Settings) -> Iterator[Run]:
     limits = settings.tol, settings.max_iter
     if settings.batch_size is None:
-        return exact_em(starts.rows, rule, run, *limits)
+        return exact_em(starts.rows, rule, run, *limits, singly=settings.watch is not None)
     size = None if isinstance(settings.batch_size, str) else int(settings.batch_size)
     return minibatch_em(
         starts.rows, starts.profile, starts.kmeans.rows, rule, run, size, starts.seed, *limits

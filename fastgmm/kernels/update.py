@@ -68,8 +68,8 @@ def collect(real: np.dtype) -> Callable[..., None]:
                 for j in range(d):
                     product = totals[second[i * d + j] + c * record] if c < form[N] else 0.0
                     out[i * d + j] += product - count * (offset[i] * offset[j])
-            if narrow and totals[at[0] + LOST]:
-                offset[0] = np.inf
+            for j in range(d if narrow and totals[at[0] + LOST] else 0):
+                offset[j] = np.inf
 
     return body
 

@@ -22,7 +22,6 @@ from fastgmm.fitting.em import Run
 from fastgmm.model.mixture import Mixture
 from fastgmm.plot import canvas, inputs
 from fastgmm.plot.clusters import Scene, State
-from fastgmm.plot.history import history
 from fastgmm.plot.inputs import Columns, Model, Sample
 from fastgmm.plot.records import terms
 
@@ -138,7 +137,16 @@ def em_steps(
             title = f"{step} {len(run.bounds)}: {bound} {run.bound:.4f}" if run.bounds else "start"
             return title + (", converged" if run.converged else ""), scene.state(run.mixture)
 
-        end, notes = history(draft, rows, note)
+        # Only notes are kept, because each step of a wide model is many megabytes.
+        attempts: list[list[tuple[float, tuple[str, State]]]] = []
+
+        def watch(run: Run) -> None:
+            if not run.bounds:
+                attempts.append([])
+            attempts[-1].append((run.bound, note(run)))
+
+        end = draft._fit(rows, batch_size=draft.batch_size, watch=watch).run
+    notes = [noted for _, noted in max(attempts, key=lambda attempt: attempt[-1][0])]
     titles, states = zip(*(notes[i] for i in _thinned(len(notes), max_frames)), strict=True)
     differs = estimator.__sklearn_is_fitted__() and not _alike(estimator._mixture(), end.mixture)
     caveat = "a new fit, not the one that the model holds\n" if differs else ""
