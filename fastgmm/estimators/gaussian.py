@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from fastgmm.data.atomic import PathLike
 from fastgmm.data.table import working_dtype
 from fastgmm.estimators import validation as check
 from fastgmm.estimators.base import BaseMixture
+from fastgmm.estimators.conditional import ConditionalMixin
 from fastgmm.estimators.reader import Seed
 from fastgmm.estimators.storage import stored
 from fastgmm.fitting.em import Run
@@ -22,7 +23,7 @@ from fastgmm.model.mixture import Mixture
 
 
 @stored
-class GaussianMixture(BaseMixture):
+class GaussianMixture(ConditionalMixin, BaseMixture):
     """A Gaussian mixture fitted by EM: a drop-in for `sklearn.mixture.GaussianMixture`.
 
     Parameters
@@ -60,6 +61,9 @@ class GaussianMixture(BaseMixture):
         For `partial_fit`: a row's weight halves after so many more rows. None forgets nothing.
     checkpoint : path, optional
         A file in which `fit` keeps its progress, and from which it resumes.
+    allow_nan : bool, default=False
+        Accept missing values. `fit` is exact EM for values missing at random, and each row is
+        scored by the marginal density of the values it has.
 
     Attributes
     ----------
@@ -78,6 +82,10 @@ class GaussianMixture(BaseMixture):
     feature_names_in_ : array of shape (n_features,)
         Present if the columns had names.
     """
+
+    _constraints: ClassVar[dict[str, check.Constraint]] = BaseMixture._constraints | {
+        "allow_nan": check.BOOLEAN
+    }
 
     def __init__(
         self,
@@ -100,6 +108,7 @@ class GaussianMixture(BaseMixture):
         batch_size: int | str | None = None,
         half_life: float | None = None,
         checkpoint: PathLike | None = None,
+        allow_nan: bool = False,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -119,6 +128,7 @@ class GaussianMixture(BaseMixture):
         self.batch_size = batch_size
         self.half_life = half_life
         self.checkpoint = checkpoint
+        self.allow_nan = allow_nan
 
     @classmethod
     def from_parameters(

@@ -16,7 +16,7 @@ from fastgmm.model.loops import Ascent, is_small
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Measured, Plan
 from fastgmm.model.statistics import Statistics
-from fastgmm.model.tile import Block
+from fastgmm.model.tile import FLOAT64, Block
 
 _MOST_PASSES = 4  # each new centring gains up to 16 digits
 
@@ -62,9 +62,9 @@ def exact_em(rows: Rows, rule: Rule, run: Run, tol: float, max_iter: int) -> Ite
 
 
 def small_block(rows: Rows, mixture: Mixture) -> Block | None:
-    """The rows, if they are so few that a compiled loop should make the iterations."""
+    """The rows, if they are complete and so few that a compiled loop should make the iterations."""
     block, k = rows.only_block, len(mixture.means)
-    if block is None:
+    if block is None or rows.incomplete:
         return None
     return (
         block if is_small(mixture.kind, k, len(block.X), rows.n_features, rows.n_threads) else None
@@ -92,7 +92,8 @@ def reached(ascent: Ascent, run: Run) -> Run:
 def request(rows: Rows, mixture: Mixture, hard_into: Covariance | None = None) -> Request:
     """The pass with which `step` begins."""
     kind, hard = hard_into or mixture.kind, hard_into is not None
-    return Request(mixture, Plan.of(mixture, rows.dtype), kind, hard, mixture.means)
+    lanes = FLOAT64 if rows.incomplete else rows.dtype
+    return Request(mixture, Plan.of(mixture, lanes), kind, hard, mixture.means)
 
 
 def step(

@@ -78,8 +78,11 @@ def warm_up(
     pool = chunk if backlog is None else Block.join([Block(backlog.X, backlog.weights), chunk])
     assert pool.weights is not None
     count, next_fit = len(pool.X), max(2, k) if backlog is None else backlog.next_fit
-    if count < min(next_fit, enough):
+    blank = rows.allow_nan and np.isnan(pool.X).all(axis=0).any()  # its values may yet come
+    if count < (enough if blank else min(next_fit, enough)):
         return None, Backlog(pool.X, pool.weights, next_fit)
+    if blank:  # only the chunk knows the names
+        rows.check_columns(rows.of(pool).profile())
     fitted = fit(rows.of(pool))
     if len(X) < profile.n_positive:  # the fit saw a sample, but the sums must have every row
         earlier = None if backlog is None else rows.of(Block(backlog.X, backlog.weights))

@@ -13,6 +13,7 @@ from fastgmm.data.rows import Profile, Rows
 from fastgmm.data.sampling import sample, sample_size
 from fastgmm.fitting.em import Run, step
 from fastgmm.fitting.explore import Explorer
+from fastgmm.fitting.filling import filled, observed_partition
 from fastgmm.fitting.kmeans import KMeans
 from fastgmm.fitting.rules import Rule
 from fastgmm.model.covariance import Array, Covariance
@@ -56,7 +57,15 @@ class Starts:
 
     @cached_property
     def kmeans(self) -> KMeans:
+        """On the sample, with any holes filled."""
+        if self.rows.incomplete:
+            return KMeans(self.rows, filled(self.rows, self._sample, self.profile))
         return KMeans(self.rows, self._sample)
+
+    @cached_property
+    def sample(self) -> Rows:
+        """The sample, with its holes."""
+        return self.rows.of(self._sample) if self.rows.incomplete else self.kmeans.rows
 
     @cached_property
     def _sample(self) -> Block:
@@ -69,7 +78,8 @@ class Starts:
     @cached_property
     def overall(self) -> Statistics:
         """The statistics of all rows as one component."""
-        return self.rows.moments(self.kind, self.kmeans.mean)
+        rows = self.kmeans.rows if self.rows.incomplete else self.rows
+        return rows.moments(self.kind, self.kmeans.mean)
 
     def make(self, method: str, given: Given, rule: Rule) -> Run:
         weights, means, covariances = given.weights, given.means, given.covariances
@@ -125,8 +135,10 @@ class Starts:
 
     def _partition(self, centres: Array, rule: Rule) -> Run:
         """Give each row to its nearest centre."""
-        rows = self.kmeans.rows if self._batched else self.rows
-        _, statistics, mixture = step(rows, self.kmeans.nearest(centres), rule, self.kind)
+        rows, cells = self.sample if self._batched else self.rows, self.kmeans.nearest(centres)
+        if self.rows.incomplete:
+            cells = observed_partition(self.sample, self.kmeans, centres, rule.ridge)
+        _, statistics, mixture = step(rows, cells, rule, self.kind)
         return Run(mixture, statistics)
 
     def _distinct_rows(self) -> Array:

@@ -233,6 +233,11 @@ def if_greater(out: _Emitter, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return out.ir.select(out.ir.fcmp_ordered(">", a, b), then, otherwise)
 
 
+@_elementwise
+def if_nan(out: _Emitter, x: Any, then: Any, otherwise: Any) -> Any:
+    return out.ir.select(out.ir.fcmp_unordered("uno", x, x), then, otherwise)
+
+
 @_operation(lambda x, coefficients: x)
 def polynomial(out: _Emitter, x: Any, coefficients: Any) -> Any:
     """The sum of coefficients[n] * x**n, by Horner's rule, for one row and a tuple of floats."""

@@ -43,6 +43,8 @@ class Job:
     names: Sequence[Any] | None
     dtype: np.dtype  # of the table
     lanes: np.dtype
+    allow_nan: bool
+    incomplete: bool | None  # None if that is not known yet
 
     def rows(self, source: Any, weights: Array | None, place: Place) -> Rows:
         if source.shape[1:] != (self.n_columns,) or column_names(source) != self.names:
@@ -52,7 +54,9 @@ class Job:
             )
         weights = checked_weights(weights, len(source), place.first_row or 0)
         rows = Rows(Chunk(source, self.dtype, place), weights, 1)  # Dask runs chunks side by side
-        rows.dtype = self.lanes
+        rows.dtype, rows.allow_nan = self.lanes, self.allow_nan
+        if self.incomplete is not None:
+            rows.incomplete = self.incomplete
         return rows
 
     def run(self, place: Place, weights: Array | None, *pieces: Any) -> Any:

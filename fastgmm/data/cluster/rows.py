@@ -76,11 +76,12 @@ class ClusterRows(Rows):
     def profile(self) -> Profile:
         weightless = self.of(Block(np.zeros((1, self.n_features)), np.zeros(1)))
         nothing = replace(weightless.profile(), n_rows=0)
-        surveys = self._total("profile", _survey, [_Survey(nothing, 0.0, self.dtype)])
+        surveys = self._total("profile", _survey, [_Survey(nothing, 0.0, self.dtype, False)])
         profiles = [survey.profile for survey in surveys]
         self.table.use(replace(self.table.chunks, sizes=[part.n_rows for part in profiles]))
         self._weight_before = list(accumulate((part.total for part in profiles), initial=0.0))
         self.dtype = max(surveys, key=lambda survey: survey.heaviest).lanes
+        self.incomplete = any(survey.incomplete for survey in surveys)
         return reduce(add, profiles)
 
     def _total(self, name: str, function: Callable[[Rows], Sum], if_empty: Any = None) -> Sum:
@@ -100,7 +101,8 @@ class ClusterRows(Rows):
 
     def _job(self, function: Callable[[Rows], Any], if_empty: Any = None) -> Job:
         table = self.table
-        return Job(function, if_empty, table.n_columns, table.names, table.dtype, self.dtype)
+        columns = table.n_columns, table.names, table.dtype, self.dtype
+        return Job(function, if_empty, *columns, self.allow_nan, vars(self).get("incomplete"))
 
     def _tasks(self, name: str, job: Job, ndim: int = 1) -> tuple[Graph, list[Task]]:
         """A task for each chunk, keyed as in an array of `ndim` axes, and what they depend on."""
@@ -145,11 +147,13 @@ class _Survey(NamedTuple):
     profile: Profile
     heaviest: float  # the chunk with the greatest weight decides on the lanes for all
     lanes: np.dtype
+    incomplete: bool
 
 
 def _survey(rows: Rows) -> list[_Survey]:
     profile = rows.profile()
-    return [_Survey(profile, 1.0 if rows.weights is None else rows.weights.max(), rows.dtype)]
+    heaviest = 1.0 if rows.weights is None else rows.weights.max()
+    return [_Survey(profile, heaviest, rows.dtype, rows.incomplete)]
 
 
 @dataclass(frozen=True, eq=False)

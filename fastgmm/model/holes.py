@@ -1,0 +1,160 @@
+"""The steps for incomplete rows, as two covariance types. An instance serves one pass."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastgmm.kernels import cpu, distances, gaps, masked, moments
+from fastgmm.kernels.driver import Argument, Relative
+from fastgmm.model.covariance import DIAGONAL, FULL, Array, Diagonal, Full
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.steps import Moments
+from fastgmm.model.tile import CENTRES, FACTORS, FLOAT64, MEANS, Tile
+
+_LANES = cpu.lanes(FLOAT64)
+
+
+class FullHoles(Full):
+    """Puts each component's conditional means in the holes, and runs the usual kernels for it.
+
+    Unless `penalised`, distances lack the term that makes densities marginal.
+    """
+
+    def __init__(self, penalised: bool) -> None:
+        self._penalised = penalised
+
+    def form(self, k: int, d: int) -> Array:  # type: ignore[override]
+        return FULL.form(k, d)  # its cache would keep this instance alive
+
+    def bind(self, mixture: Mixture) -> None:
+        n, d, table = mixture.means.shape[1], self._d, self._table
+        precisions = table[:, : d * d].reshape(-1, d, d, _LANES)
+        precisions[:, :n, :n] = _grouped(FULL.precisions(mixture.factors))
+        table[:, d * d :][:, :n] = _grouped(mixture.means)
+        table[:, d * d + d :][:, :n] = _grouped(1 / FULL.variances(mixture.covariances))
+        table[:, -1] = _grouped(2 * FULL.log_determinants(mixture.factors, n) - n * gaps.LOG_2PI)
+
+    def add_distances(self, tile: Tile, careful: bool) -> None:
+        k, n, d, groups = tile.k, tile.n_features, tile.d, -(-tile.k // _LANES)
+        self._d, self._table = d, np.zeros((groups, d * d + 2 * d + 1, _LANES))
+        self._holes, self._fills = _find_holes(tile), tile.lines(groups * d * _LANES)
+        self._spare = tile.program.scratch(8 * _LANES * 2 * d * (d + 1))
+        penalties = tile.lines(groups * _LANES)
+        arguments = n, k, self._table, self._spare, self._fills, penalties
+        step = gaps.conditional_means(FLOAT64, tile.side)
+        tile.add(step, tile.x, *self._holes, *arguments, work=4 * k * d + k * d**3 // 128)
+        means, factors = (
+            tile.operand(MEANS, (k, n), k, d),
+            tile.operand(FACTORS, (k, n, n), k, d, d),
+        )
+        step = distances.triangular(FLOAT64, tile.side, True)
+        for c in range(k):
+            own = means[0, c], factors[c], 0, _after(tile.r, c * tile.pitch)
+            self._patch(tile, c)
+            tile.add(step, tile.x, tile.pitch, d, 1, *own, work=d * d // 2)
+        if self._penalised:
+            tile.add(gaps.penalise(FLOAT64), tile.r, *self._holes, k, penalties)
+
+    def add_moments(self, tile: Tile, careful: bool) -> Moments:
+        k, n, d, layout = tile.k, tile.n_features, tile.d, moments.scatter_layout(tile.n_features)
+        totals, place = tile.program.totals(k * layout.size)
+        centres, spare = tile.operand(CENTRES, (k, n), k, d), tile.lines(tile.side + 1 + d)
+        sparse = spare, tile.index, moments.few_rows(FLOAT64, n, tile.rows), False
+        step = moments.scatter(FLOAT64, tile.side)
+        for c in range(k):
+            shares, sums = _after(tile.r, c * tile.pitch), _after(totals, c * layout.size)
+            arguments = tile.x, shares, tile.pitch, d, 1, centres[0, c], sums, *sparse
+            self._patch(tile, c)
+            tile.add(step, *arguments, work=d * d // 2)
+        totals, self._place = tile.program.totals(len(self._table) * d * d * _LANES)
+        self._add_covariances(tile, True, totals)
+        starts = place.start + layout.size * np.arange(k)
+        zeroth, first = starts + layout.zeroth, starts[:, None] + layout.first
+        return Moments(zeroth, first, layout.second[0] + place.start, layout.size, centres, centres)
+
+    def completed(self, scatter: Array, tile: Tile) -> Array:
+        """The scatter of the filled rows, plus the covariances of their holes."""
+        (k, n, _), d = scatter.shape, tile.d
+        sums = tile.program.used()[:, self._place].sum(axis=0).reshape(-1, d, d, _LANES)
+        lower = sums.transpose(0, 3, 1, 2).reshape(-1, d, d)[:k, :n, :n]
+        both = lower + lower.swapaxes(1, 2)
+        FULL.variances(both)[...] /= 2
+        return scatter + both
+
+    def add_imputation(self, tile: Tile, spreads: bool, out: Relative) -> None:
+        variances = tile.lines(len(self._table) * tile.d * _LANES * spreads)
+        if spreads:
+            self._add_covariances(tile, False, variances)
+        _add_blend(tile, self._holes, self._fills, variances, False, spreads, out)
+
+    def _patch(self, tile: Tile, c: int) -> None:
+        tile.add(gaps.patch(FLOAT64), tile.x, *self._holes, self._fills, c)
+
+    def _add_covariances(self, tile: Tile, summed: bool, out: Relative) -> None:
+        lines = _grouped(np.arange(tile.k, dtype=np.int64) * tile.pitch).ravel()
+        arguments = tile.k, lines, self._table, self._spare, summed, out
+        tile.add(gaps.conditional_covariances(FLOAT64), tile.r, *self._holes, *arguments)
+
+
+class DiagonalHoles(Diagonal):
+    """As `FullHoles`, for independent columns."""
+
+    def __init__(self, penalised: bool) -> None:
+        self._penalised = penalised
+        self._by_group: Array | None = None
+
+    def form(self, k: int, d: int) -> Array:  # type: ignore[override]
+        return DIAGONAL.form(k, d)
+
+    def bind(self, mixture: Mixture) -> None:
+        (k, n), variances = mixture.means.shape, mixture.covariances
+        penalties = -(np.log(variances) + gaps.LOG_2PI) * self._penalised
+        self._table[:, :k, :n] = mixture.means, mixture.factors**2, penalties, variances
+        if self._by_group is not None:
+            self._by_group[...] = _grouped(mixture.means), _grouped(variances)
+
+    def add_distances(self, tile: Tile, careful: bool) -> None:
+        k, d = tile.grouped_k, tile.d
+        self._table = np.zeros((4, k, d))
+        step = masked.masked_distances(FLOAT64)
+        tile.add(step, tile.x, tile.pitch, d, k, *self._table[:3], tile.r, work=3 * k * d)
+
+    def add_moments(self, tile: Tile, careful: bool) -> Moments:
+        k, n, d, side = tile.k, tile.n_features, tile.d, tile.side
+        width, (band, within) = masked.band_width(side), np.divmod(np.arange(n), side)
+        totals, place = tile.program.totals(k * d // side * width)
+        centres, (means, _, _, variances) = tile.operand(CENTRES, (k, n), k, d), self._table
+        arguments = tile.x, tile.r, tile.pitch, d, k, centres, means, variances, totals, tile.index
+        tile.add(masked.masked_moments(FLOAT64, side), *arguments, work=3 * k * d)
+        starts = place.start + d // side * width * np.arange(k)
+        first = starts[:, None] + band * width + within
+        return Moments(starts + 2 * side, first, first + side, 0, centres, centres)
+
+    def completed(self, scatter: Array, tile: Tile) -> Array:
+        return scatter
+
+    def add_imputation(self, tile: Tile, spreads: bool, out: Relative) -> None:
+        self._by_group = np.zeros((2, -(-tile.k // _LANES), tile.n_features, _LANES))
+        means, variances = self._by_group
+        _add_blend(tile, _find_holes(tile), means, variances, True, spreads, out)
+
+
+def _find_holes(tile: Tile) -> tuple[int, int, Relative]:
+    """Add the step that lists the holes, and return the arguments by which others read the list."""
+    holes = tile.pitch, tile.d, tile.lines(gaps.list_lines(tile.d))
+    tile.add(gaps.find(FLOAT64), tile.x, *holes)
+    return holes
+
+
+def _add_blend(tile: Tile, holes: tuple[int, int, Relative], *arguments: Argument) -> None:
+    tile.add(gaps.blend(FLOAT64), tile.x, tile.r, *holes, tile.n_features, tile.k, *arguments)
+
+
+def _grouped(values: Array) -> Array:
+    """From (k, ...) to (groups, ..., lanes). The last component fills up its group."""
+    padded = values.take(np.arange(cpu.round_up(len(values), _LANES)), axis=0, mode="clip")
+    return padded.reshape(-1, _LANES, *values.shape[1:]).transpose(0, *range(2, values.ndim + 1), 1)
+
+
+def _after(start: Relative, numbers: int) -> Relative:
+    return start._replace(value=start.value + numbers * FLOAT64.itemsize)
