@@ -38,12 +38,11 @@ def condition(mixture: Mixture, columns: Array, values: Array) -> Mixture:
     if kind.rank == 2:
         joint = marginal(mixture, np.r_[columns, others]).factors
         factors, cross = np.ascontiguousarray(joint[..., g:, g:]), kind.stacked(joint)[:, g:, :g]
-        roots = [kind.colour(np.eye(d - g), factors, c) for c in range(len(cross))]
-        transposed = np.array(roots)  # of inv(F_rr)
-        slopes = np.einsum("kpi,kpj->kij", transposed, cross)
+        roots = kind.roots(factors)[0]
+        slopes = np.einsum("kip,kpj->kij", roots, cross)
         with np.errstate(over="ignore", invalid="ignore"):
             means = rest.means - np.einsum("kij,kj->ki", slopes, gaps)
-        covariances = kind.precisions(transposed.reshape(factors.shape))
+        covariances = kind.precisions(kind.transpose(roots.reshape(factors.shape)))
         rest = replace(rest, means=means, covariances=covariances, factors=factors)
     log_weights = _log_probabilities(given, gaps)
     return replace(rest, weights=np.exp(log_weights), log_weights=log_weights)

@@ -49,11 +49,14 @@ class FullHoles(Full):
         )
         step = distances.triangular(FLOAT64, tile.side, True)
         for c in range(k):
-            own = means[0, c], factors[c], 0, _after(tile.r, c * tile.pitch)
+            own = means[0, c], factors[c], 0, _after(tile.r, c * tile.pitch), 0, d
             self._patch(tile, c)
             tile.add(step, tile.x, tile.pitch, d, 1, *own, work=d * d // 2)
         if self._penalised:
             tile.add(gaps.penalise(FLOAT64), tile.r, *self._holes, k, penalties)
+
+    def add_near_distances(self, tile: Tile, careful: bool, constants: Array) -> None:
+        self.add_distances(tile, careful)
 
     def add_moments(self, tile: Tile, careful: bool) -> Moments:
         k, n, d, layout = tile.k, tile.n_features, tile.d, moments.scatter_layout(tile.n_features)

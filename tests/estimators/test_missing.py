@@ -136,6 +136,12 @@ def test_text_still_refuses_what_is_not_missing(tmp_path):
         model().fit(scan(path), sample_weight="w")
 
 
+def test_a_line_of_separators_is_a_row_and_an_empty_line_is_not(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a,b\n1,2\n,\n\n3,6\n")
+    fitted = GaussianMixture(allow_nan=True, covariance_type="diag").fit(path)
+    assert_allclose(fitted.impute(path), [[1, 2], [2, 4], [3, 6]])
+
+
 def test_holes_in_a_late_block_alone(small_blocks):
     rows = np.tile(WHOLE, (4, 1))
     rows[-3, 1] = np.nan
@@ -208,3 +214,9 @@ def test_detector(options):
         ("c", "value"),
         ("b", "missing"),
     ]
+
+
+def test_the_detector_keeps_an_outlier_that_has_a_column_to_itself():
+    rows = np.c_[WHOLE[:300], np.full(300, np.nan)]
+    rows[0] = 100
+    assert np.isfinite(AnomalyDetector(model()).fit(rows).score_samples(rows)).all()

@@ -76,6 +76,16 @@ def test_row_results_equal_the_reference(kind, dtype, shape, share, runs):
     assert_array_equal(got[4] > 0, np.isnan(X))
 
 
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize(("n", "d", "k"), [(150, 51, 2), (1100, 14, 25)])
+def test_many_columns_or_components(kind, n, d, k):
+    X = punched(blobs(n, d, k, spread=0.5)[0], 0.02)
+    model = GaussianMixture(k, covariance_type=kind, reg_covar=0.1, allow_nan=True, random_state=0)
+    start = parameters_of(model.set_params(max_iter=0).fit(X))
+    want = reference.iteration(X, start, kind, reg=0.1)[0]
+    assert_close(parameters_of(model.set_params(max_iter=1).fit(X)), want, 1e-9)
+
+
 @each_kind
 @few
 @given(shape=shapes, share=shares)
