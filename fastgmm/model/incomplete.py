@@ -21,11 +21,12 @@ def has_holes(X: Array) -> bool:
     return bool(X.dtype.kind == "f" and X.size and np.isnan(X.min()))
 
 
-def observed_range(block: Block) -> tuple[Array, Array]:
+def observed_range(block: Block, before: tuple[Array, Array] | None) -> tuple[Array, Array]:
     """As `RangePass`, without the holes. A column that has nothing else runs from inf to -inf."""
     X = block.X if block.weights is None else block.X[block.weights > 0]
+    low, high = before or (np.inf, -np.inf)
     least, most = np.fmin.reduce(X, initial=np.inf), np.fmax.reduce(X, initial=-np.inf)
-    return least.astype(FLOAT64), most.astype(FLOAT64)
+    return np.minimum(low, least, dtype=FLOAT64), np.maximum(high, most, dtype=FLOAT64)
 
 
 class IncompleteStatisticsPass(StatisticsPass):
@@ -47,7 +48,8 @@ class IncompleteStatisticsPass(StatisticsPass):
 
 
 class IncompleteRowsPass(RowsPass):
-    def __init__(self, plan: Plan, output: Output | None) -> None:
+    def __init__(self, plan: Plan, output: Output | None, narrow: bool = False) -> None:
+        """Its tile is never `narrow`."""
         self._holes = _holes_for(plan.kind, penalised=output != "distances")
         super().__init__(_plan_for(plan, self._holes), output)
 

@@ -44,7 +44,7 @@ class Job:
     dtype: np.dtype  # of the table
     lanes: np.dtype
     allow_nan: bool
-    incomplete: bool | None  # None if that is not known yet
+    found_holes: bool | None  # in any chunk
 
     def rows(self, source: Any, weights: Array | None, place: Place) -> Rows:
         if source.shape[1:] != (self.n_columns,) or column_names(source) != self.names:
@@ -55,8 +55,7 @@ class Job:
         weights = checked_weights(weights, len(source), place.first_row or 0)
         rows = Rows(Chunk(source, self.dtype, place), weights, 1)  # Dask runs chunks side by side
         rows.dtype, rows.allow_nan = self.lanes, self.allow_nan
-        if self.incomplete is not None:
-            rows.incomplete = self.incomplete
+        rows.found_holes = self.found_holes
         return rows
 
     def run(self, place: Place, weights: Array | None, *pieces: Any) -> Any:

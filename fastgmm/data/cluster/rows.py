@@ -81,7 +81,7 @@ class ClusterRows(Rows):
         self.table.use(replace(self.table.chunks, sizes=[part.n_rows for part in profiles]))
         self._weight_before = list(accumulate((part.total for part in profiles), initial=0.0))
         self.dtype = max(surveys, key=lambda survey: survey.heaviest).lanes
-        self.incomplete = any(survey.incomplete for survey in surveys)
+        self.found_holes = any(survey.incomplete for survey in surveys)
         return reduce(add, profiles)
 
     def _total(self, name: str, function: Callable[[Rows], Sum], if_empty: Any = None) -> Sum:
@@ -102,7 +102,7 @@ class ClusterRows(Rows):
     def _job(self, function: Callable[[Rows], Any], if_empty: Any = None) -> Job:
         table = self.table
         columns = table.n_columns, table.names, table.dtype, self.dtype
-        return Job(function, if_empty, *columns, self.allow_nan, vars(self).get("incomplete"))
+        return Job(function, if_empty, *columns, self.allow_nan, self.found_holes)
 
     def _tasks(self, name: str, job: Job, ndim: int = 1) -> tuple[Graph, list[Task]]:
         """A task for each chunk, keyed as in an array of `ndim` axes, and what they depend on."""
