@@ -12,9 +12,10 @@ import numpy as np
 
 from fastgmm.data.ahead import read_ahead
 from fastgmm.data.progress import Progress
-from fastgmm.data.table import Plain, Sliced, Table, block_rows, is_plain
+from fastgmm.data.table import NAN_HINT, Plain, Sliced, Table, block_rows, is_plain
 from fastgmm.model import pool
 from fastgmm.model.covariance import Array, Covariance
+from fastgmm.model.incomplete import IncompleteStatisticsPass, has_holes, observed_range
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Measured, Plan, RangePass, StatisticsPass
 from fastgmm.model.statistics import Statistics
@@ -57,6 +58,9 @@ class Profile:
 
 
 class Rows:
+    allow_nan = False  # whether NaN is a missing value, and not an error
+    found_holes: bool | None = None  # None until the rows have been read
+
     def __init__(
         self, table: Table, weights: Array | None, n_threads: int, progress: Progress | None = None
     ) -> None:
@@ -82,7 +86,7 @@ class Rows:
         rows = Rows(
             (Plain if is_plain(block.X) else Sliced)(block.X), block.weights, self.n_threads
         )
-        rows.dtype = self.dtype
+        rows.dtype, rows.allow_nan = self.dtype, self.allow_nan
         return rows
 
     def using(self, n_threads: int, dtype: np.dtype, progress: Progress | None = None) -> Rows:
@@ -93,6 +97,13 @@ class Rows:
         rows.n_threads, rows.block_threads, rows.dtype = n_threads, n_threads, dtype
         rows.progress = progress or self.progress
         return rows
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether there are missing values. Unless `profile` has told, this may take a read."""
+        if self.allow_nan and self.found_holes is None:
+            self.found_holes = bool(self.total(_count_incomplete))
+        return bool(self.found_holes)
 
     def blocks(self) -> Iterable[Block]:
         if self.only_block is None or self.progress.shown:
@@ -151,9 +162,9 @@ class Rows:
 
     def measure(self, requests: Sequence[Request]) -> list[Measured]:
         """The statistics for each request, all from one read of the rows."""
-        passes = []
+        passes, build = [], IncompleteStatisticsPass if self.incomplete else StatisticsPass
         for mixture, plan, kind, hard, centres in requests:
-            passes.append(fused := pool.take(StatisticsPass, plan, kind, hard))
+            passes.append(fused := pool.take(build, plan, kind, hard))
             fused.begin(mixture, centres)
         for block in self.blocks():
             for fused in passes:
@@ -185,9 +196,17 @@ class Rows:
         ranges = pool.take(RangePass, self.table.dtype, self.n_features)
         ranges.tile.program.reset()
         n_rows, n_positive, total, heaviest = 0, 0, 0.0, 0.0
+        observed, any_complete = None, False  # the range of the blocks with holes; any others
         for X, weights in self.blocks():
-            ranges.add(Block(X, None if weights is None else np.sign(weights)), self.block_threads)
-            if ranges.magnitude() > LARGEST_VALUE:
+            if self.allow_nan and has_holes(X):
+                self.check_finite(X, n_rows)
+                observed = observed_range(Block(X, weights), observed)
+                magnitude = max(observed[1].max(), -observed[0].min())
+            else:
+                signs = None if weights is None else np.sign(weights)
+                ranges.add(Block(X, signs), self.block_threads)
+                magnitude, any_complete = ranges.magnitude(), True
+            if magnitude > LARGEST_VALUE:
                 self.check_finite(X, n_rows)
                 self._refuse_large(X, n_rows)
             n_rows += len(X)
@@ -196,20 +215,32 @@ class Rows:
             heaviest = max(heaviest, 1.0 if weights is None else weights.max())
         if not 1 / _FLOAT32_WEIGHTS < heaviest < _FLOAT32_WEIGHTS:
             self.dtype = FLOAT64
-        profile = Profile(n_rows, n_positive, total, *ranges.result())
+        (low, high), self.found_holes = observed or ranges.result(), observed is not None
+        if observed and any_complete:
+            least, most = ranges.result()
+            low, high = np.minimum(low, least), np.maximum(high, most)
         pool.give(ranges)
-        return profile
+        return Profile(n_rows, n_positive, total, low, high)
 
     def check_finite(self, X: Array, first_row: int) -> None:
-        for row, column in np.argwhere(~np.isfinite(X))[:1]:
-            what = (
-                "NaN"
-                if np.isnan(X[row, column])
-                else f"infinity or a value too large for {X.dtype}"
-            )
+        """Refuse infinity and, unless it is allowed, NaN."""
+        if (bad := np.isinf(X) if self.allow_nan else ~np.isfinite(X)).any():
+            row, column = np.argwhere(bad)[0]
+            nan = np.isnan(X[row, column])
+            what = "NaN" if nan else f"infinity or a value too large for {X.dtype}"
             raise ValueError(
                 f"Input X contains {what}: {self.table.locate(first_row + row, column)}. "
-                "Drop or fill in such values first."
+                + (NAN_HINT if nan else "Drop or fill in such values first.")
+            )
+
+    def check_columns(self, profile: Profile) -> None:
+        """Refuse to fit a column that has only missing values."""
+        for j in np.flatnonzero(profile.low > profile.high)[:1] if self.incomplete else ():
+            name = j if self.table.names is None else repr(self.table.names[j])
+            weighted = " of weight above zero" if profile.n_positive < profile.n_rows else ""
+            raise ValueError(
+                f"{self.table.label}, column {name} has no value in any row{weighted}, so nothing "
+                "can be learned about it. Leave it out."
             )
 
     def _refuse_large(self, X: Array, first_row: int) -> None:
@@ -218,6 +249,10 @@ class Rows:
             f"{self.table.locate(first_row + row, column)}: {X[row, column]:g} is too large to fit "
             f"a covariance to; the limit is {LARGEST_VALUE:g}. Scale the data or drop the row."
         )
+
+
+def _count_incomplete(rows: Rows) -> int:
+    return sum(has_holes(block.X) for block in rows.blocks())
 
 
 def checked_weights(weights: Any, n_rows: int | None, first_row: int = 0) -> Array | None:

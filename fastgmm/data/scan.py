@@ -43,11 +43,18 @@ class Scan:
         for block in table.blocks(block_rows(table.n_columns)):
             yield block.astype(table.dtype, copy=False)
 
-    def open(self, weight: str | None = None, features: Sequence[str] | None = None) -> Joined:
+    def open(
+        self,
+        weight: str | None = None,
+        features: Sequence[str] | None = None,
+        allow_nan: bool = False,
+    ) -> Joined:
         """The rows as they are now. `features` are the columns that a fitted model wants."""
         wanted = [name for name in self.columns or features or () if isinstance(name, str)]
         sources = self.source if isinstance(self.source, list | tuple) else [self.source]
         parts = [part for source in sources for part in _parts(source, self.header, wanted)]
+        for part in parts:
+            part.allow_nan = allow_nan
         if features is None or parts[0].names is None:
             return Joined(parts, self.columns, weight, self.dtype)
         table = Joined(parts, features, weight, self.dtype)

@@ -14,11 +14,13 @@ from fastgmm.data.rows import Request, Rows, check_total_weight
 from fastgmm.kernels.posterior import lowest
 from fastgmm.model import pool
 from fastgmm.model.covariance import Array
+from fastgmm.model.incomplete import IncompleteRowsPass, has_holes
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Output, Plan, RowsPass
 from fastgmm.model.tile import FEWEST_LANES, FLOAT64, Block
 
 _FAR = 1e8  # in units of the mixture's extent: beyond it, only a row's direction matters
+_GLANCE = 64  # rows: a hole among a block's first spares it the pass that would find one
 
 
 def _empty(n: int, dtype: np.dtype, mixture: Mixture, output: Output) -> Array:
@@ -26,7 +28,7 @@ def _empty(n: int, dtype: np.dtype, mixture: Mixture, output: Output) -> Array:
     return np.empty(shape, np.int64 if output == "labels" else dtype)
 
 
-def _check_features(rows: Rows, mixture: Mixture) -> None:
+def check_features(rows: Rows, mixture: Mixture) -> None:
     if rows.n_features != mixture.means.shape[1]:
         raise ValueError(
             f"X has {rows.n_features} features, but means_ has {mixture.means.shape[1]}."
@@ -37,7 +39,7 @@ def results(
     rows: Rows, mixture: Mixture, output: Output, whole: Array | None = None
 ) -> Iterator[tuple[Block, Array]]:
     """Each block with its results, which are written into `whole` if that is given."""
-    _check_features(rows, mixture)
+    check_features(rows, mixture)
     start = 0
     for block in rows.blocks():
         n = len(block.X)
@@ -51,17 +53,24 @@ def results(
 
 
 def _fill(rows: Rows, mixture: Mixture, output: Output, X: Array, start: int, out: Array) -> Array:
-    if not _measure(X, mixture, rows.dtype, output, out, rows.block_threads):
+    incomplete = rows.allow_nan and has_holes(X[:_GLANCE])
+    if incomplete or not _measure(X, mixture, rows.dtype, output, out, rows.block_threads):
         rows.check_finite(X, start)
-        _fill_far(X, mixture, output, out, rows.n_threads)
+        _fill_carefully(X, mixture, output, out, rows.n_threads)
     return out
 
 
 def _measure(
-    X: Array, mixture: Mixture, dtype: np.dtype, output: Output, out: Array, n_threads: int
+    X: Array,
+    mixture: Mixture,
+    dtype: np.dtype,
+    output: Output,
+    out: Array,
+    n_threads: int,
+    build: type[RowsPass] = RowsPass,
 ) -> bool:
     """`RowsPass.fill`"""
-    fused = pool.take(RowsPass, Plan.of(mixture, dtype), output, len(X) <= FEWEST_LANES)
+    fused = pool.take(build, Plan.of(mixture, dtype), output, len(X) <= FEWEST_LANES)
     fused.bind(mixture)
     measured = fused.fill(X, out, n_threads)
     pool.give(fused)
@@ -77,7 +86,7 @@ def of_few(X: Array, mixture: Mixture, output: Output) -> Array | None:
 
 def collect(rows: Rows, mixture: Mixture, output: Output) -> Array:
     """The results for all rows; lazy if the rows are."""
-    _check_features(rows, mixture)
+    check_features(rows, mixture)
     if (block := rows.only_block) is not None:
         return _fill(
             rows,
@@ -166,14 +175,16 @@ def likelihoods(rows: Rows, mixtures: Sequence[Mixture]) -> list[tuple[float, fl
     ]
 
 
-def _fill_far(X: Array, mixture: Mixture, output: Output, out: Array, n_threads: int) -> None:
-    """Results for finite rows of which some are so far away that their distances overflowed."""
+def _fill_carefully(X: Array, mixture: Mixture, output: Output, out: Array, n_threads: int) -> None:
+    """Results for rows of which some have holes, or are so far away that distances overflow."""
+    build = IncompleteRowsPass if has_holes(X) else RowsPass
 
     def fill(X: Array, output: Output, out: Array) -> Array:
-        _measure(X, mixture, FLOAT64, output, out, n_threads)
+        _measure(X, mixture, FLOAT64, output, out, n_threads, build)
         return out
 
-    fill(X, output, out)
+    if _measure(X, mixture, FLOAT64, output, out, n_threads, build):
+        return
     lost = fill(X, "scores", np.empty(len(X))) <= lowest(FLOAT64)
     if output in ("scores", "distances"):
         out[lost] = -np.inf if output == "scores" else np.inf
@@ -181,6 +192,6 @@ def _fill_far(X: Array, mixture: Mixture, output: Output, out: Array, n_threads:
         spread = np.sqrt(mixture.kind.variances(mixture.covariances).max())
         extent = spread + np.abs(mixture.means - mixture.origin).max()
         direction = X[lost] / 2 - mixture.origin / 2
-        direction /= np.abs(direction).max(axis=1, keepdims=True)
+        direction /= np.nanmax(np.abs(direction), axis=1, keepdims=True)
         nearer = np.ascontiguousarray(mixture.origin + _FAR * extent * direction)
         out[lost] = fill(nearer, output, out[lost])

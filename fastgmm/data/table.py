@@ -16,6 +16,10 @@ from fastgmm.model.covariance import Array
 from fastgmm.model.tile import FLOAT32, FLOAT64
 
 _BLOCK_BYTES = 4 << 20  # so that a block just read is still in the level 3 cache
+NAN_HINT = (
+    "Drop or fill in missing values, or set allow_nan=True, which every estimator but "
+    "BayesianGaussianMixture has."
+)
 
 
 def block_rows(d: int) -> int:

@@ -16,8 +16,8 @@ from sklearn.utils import check_random_state
 from fastgmm.data.rows import Profile, Rows
 from fastgmm.estimators import storage
 from fastgmm.estimators import validation as check
+from fastgmm.estimators.conditional import ConditionalMixin
 from fastgmm.estimators.gaussian import GaussianMixture
-from fastgmm.estimators.model import MixtureModel
 from fastgmm.estimators.reader import Seed, Weights
 from fastgmm.fitting import rules
 from fastgmm.fitting.collapse import least_rows
@@ -51,7 +51,7 @@ def _listed(values: Any, default: Collection[Any]) -> list[Any]:
 
 
 @storage.stored
-class AutoGaussianMixture(MixtureModel):
+class AutoGaussianMixture(ConditionalMixin):
     """Fits a Gaussian mixture for each number of components and covariance type, and keeps one.
 
     Each candidate gets a searched start and runs to convergence. The fitted attributes and the
@@ -138,6 +138,7 @@ class AutoGaussianMixture(MixtureModel):
         kinds = [BY_NAME[name] for name in _listed(self.covariance_type, BY_NAME)]
         candidates, profile = [Candidate(kind, k) for kind in kinds for k in sizes], rows.profile()
         check.check_enough_rows(profile, min(sizes))
+        rows.check_columns(profile)
         if profile.total < _LEAST_TOTAL_WEIGHT:
             raise ValueError(
                 f"sample_weight sums to {profile.total:g}, which is too little to choose a model "
@@ -166,8 +167,8 @@ class AutoGaussianMixture(MixtureModel):
             reg_covar=self.reg_covar,
             random_state=self.random_state,
             n_threads=self.n_threads,
+            allow_nan=self.allow_nan,
         )
-        best.allow_nan = self.allow_nan
         best.n_features_in_ = self.n_features_in_ = mixture.means.shape[1]
         if hasattr(self, "feature_names_in_"):
             best.feature_names_in_ = self.feature_names_in_

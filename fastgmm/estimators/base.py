@@ -133,6 +133,7 @@ class BaseMixture(MixtureModel, ABC):
         given, start = self._given(kind, d), self._warm_run(d) if warm else None
         profile = rows.profile()
         check.check_enough_rows(profile, k)
+        rows.check_columns(profile)
         with seeds.borrowed(self.random_state) as random:
             checkpoint = None
             if path is not None:  # it gets a generator of its own, which it may rewind

@@ -273,6 +273,7 @@ class AnomalyDetector(OutlierMixin, Reader):
         k = max(int(k), 1) if isinstance(k, Integral) else 1
         profile, random = rows.profile(), check_random_state(self.random_state)
         check.check_enough_rows(profile, k)
+        rows.check_columns(profile)
         model: Any = None
 
         def fit(block: Block) -> Mixture:

@@ -52,8 +52,8 @@ class Reader(BaseEstimator):
             self.n_features_in_ = X.shape[1]
             self.__dict__.pop("feature_names_in_", None)
         if self._is_ready(X):
-            return Rows(Plain(X), checked_weights(sample_weight, len(X)), n_threads, progress)
-        if is_dask(X):
+            rows = Rows(Plain(X), checked_weights(sample_weight, len(X)), n_threads, progress)
+        elif is_dask(X):
             from fastgmm.data.cluster.rows import ClusterRows, Collection
 
             if seek:
@@ -67,6 +67,7 @@ class Reader(BaseEstimator):
             rows = ClusterRows(collection, sample_weight, n_threads, progress, again)
         else:
             rows = Rows(*self._local(X, sample_weight, reset, again, seek), n_threads, progress)
+        rows.allow_nan = bool(self.allow_nan)
         return rows
 
     def _is_ready(self, X: Any) -> bool:
@@ -100,7 +101,7 @@ class Reader(BaseEstimator):
                 if reset or not hasattr(self, "feature_names_in_")
                 else list(self.feature_names_in_)
             )
-            table = scan.open(column, names)
+            table = scan.open(column, names, bool(self.allow_nan))
             self._check_columns(table, reset)
         weights = None if table.weighted else checked_weights(sample_weight, table.n_rows)
         if scan and ((again and table.parsed) or (seek and not table.seekable)):

@@ -30,7 +30,7 @@ def least_rows(kind: Covariance, k: int, d: int) -> int:
 def collapsed(mixture: Mixture, n_rows: float) -> Array:
     """For each component, whether it has collapsed, in a fit to so many rows."""
     kind, (k, d) = mixture.kind, mixture.means.shape
-    if kind.sharing(k) > 1:
+    if kind.sharing(k) == k:  # one covariance, from all rows
         return np.full(k, n_rows < least_rows(kind, k, d))
     needed = _needed(kind, d)
     rows, many = mixture.weights * n_rows, max(_MANY, 3 * needed)
@@ -58,6 +58,6 @@ def _isolated(mixture: Mixture, c: int) -> bool:
     gaps, reach = mixture.means[c] - mixture.means, mixture.means.shape[1] ** 0.5 + _APART
     return all(
         (mixture.kind.whiten(gaps[other][None], factor) ** 2).sum() > reach**2
-        for other, factor in enumerate(mixture.factors)
+        for other, factor in enumerate(mixture.kind.stacked(mixture.factors))
         if other != c
     )

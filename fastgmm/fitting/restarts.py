@@ -61,5 +61,5 @@ def _iterate(starts: Starts, rule: Rule, run: Run, settings: Settings) -> Iterat
         return exact_em(starts.rows, rule, run, *limits, singly=settings.watch is not None)
     size = None if isinstance(settings.batch_size, str) else int(settings.batch_size)
     return minibatch_em(
-        starts.rows, starts.profile, starts.kmeans.rows, rule, run, size, starts.seed, *limits
+        starts.rows, starts.profile, starts.sample, rule, run, size, starts.seed, *limits
     )

@@ -54,16 +54,18 @@ def screened_fit(
     def clump_among(k: int) -> float:
         return min(clump, 0.5 / k)
 
+    def too_few(keep: Array) -> bool:
+        return bool(keep.sum() < max(k, 2) or np.isnan(X)[keep].all(axis=0).any())
+
     suspect = _isolated(data, clump_among(k))[original]
-    keep, enough = ~suspect, max(k, 2)
-    if keep.sum() < enough:
+    if too_few(keep := ~suspect):
         keep[:] = True
     for _ in range(_MOST_FITS):
         mixture = fit(Block(X[keep], None if frequencies is None else frequencies[keep]))
         tiny = mixture.weights <= clump_among(len(mixture.weights))
         suspect |= tiny[scoring.collect(inner, mixture, "labels")]
         before, keep = keep, ~(suspect & _far(inner, mixture, ~tiny, weights * keep))
-        if (keep == before).all() or keep.sum() < enough:
+        if (keep == before).all() or too_few(keep):
             break
     return _without_spikes(inner, mixture, tiny)
 

@@ -139,19 +139,19 @@ class StatisticsPass(_Pass):
 
 
 class RowsPass(_Pass):
-    """A result for each row."""
+    """A result for each row. With no `output`, a subclass makes one from the probabilities."""
 
-    def __init__(self, plan: Plan, output: Output, narrow: bool = False) -> None:
+    def __init__(self, plan: Plan, output: Output | None, narrow: bool = False) -> None:
         floor = None
         if output == "scores":
             floor = _NEGLIGIBLE[plan.real]
-        elif output == "probabilities":  # down to the least normal number, for those who take logs
+        elif output in ("probabilities", None):  # down to the least normal number, for their logs
             floor = math.log(np.finfo(plan.real).tiny) + 1
         super().__init__(plan, floor, output == "distances", narrow)
         self._mixture: Mixture | None = None
         if output == "probabilities":
             self.tile.add_output(self.tile.r, plan.k)
-        elif output != "distances":
+        elif output in ("scores", "labels"):
             self.tile.add_output(self.tile.line, 1)
 
     def bind(self, mixture: Mixture) -> None:

@@ -10,8 +10,8 @@ from scipy import stats
 from fastgmm.data import scoring
 from fastgmm.data.rows import Rows
 from fastgmm.data.table import Sliced
-from fastgmm.model import drawing
-from fastgmm.model.covariance import FULL, Array
+from fastgmm.model import conditional, drawing
+from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
 from fastgmm.plot.inputs import Points
 
@@ -20,17 +20,9 @@ _TYPICAL_ROWS = 4000
 
 
 def marginal(mixture: Mixture, positions: list[int]) -> Mixture:
-    """The distribution of these columns, with full covariances."""
-    kind, (k, d), p = mixture.kind, mixture.means.shape, len(positions)
-    if kind.rank == 2:
-        blocks = kind.stacked(mixture.covariances)[:, positions][:, :, positions]
-    else:
-        variances = np.broadcast_to(kind.variances(mixture.covariances), (k, d))
-        blocks = variances[:, positions, None] * np.eye(p)
-    covariances = np.array(np.broadcast_to(blocks, (k, p, p)), order="C")
-    factors = FULL.factorise(covariances, 1, jitter=True)
-    means = np.ascontiguousarray(mixture.means[:, positions])
-    return Mixture.of(FULL, mixture.weights, means, covariances, factors)
+    """The distribution of these columns, without a variational model's corrections."""
+    flat = conditional.marginal(mixture, np.array(positions))
+    return Mixture.of(flat.kind, flat.weights, flat.means, flat.covariances, flat.factors)
 
 
 def ceiling(mixture: Mixture, positions: list[int]) -> Mixture:

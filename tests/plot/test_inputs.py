@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
@@ -123,6 +123,22 @@ def test_every_source_gives_the_same_figure(source, tmp_path, small_blocks):
     ax = plot.em_steps(detector.mixture_, other, columns=(0, 2), max_rows=100).ax
     assert "rows (100 of 3,000), grey if unsure" in legend(ax)
     assert_array_equal(np.sort(rows[:, 2].searchsorted(dots(ax, "rows")[:, 1])) // 30, range(100))
+
+
+def test_rows_with_a_hole_in_a_drawn_column_are_left_out():
+    holed = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    mixture = GaussianMixture(3, allow_nan=True, random_state=0).fit(holed)
+    detector = AnomalyDetector(mixture, contamination=0.1, random_state=0).fit(holed)
+    drawn, flagged = ~np.isnan(holed[:, :2]).any(axis=1), detector.predict(holed) < 0
+    replay, ax = plot.em_steps(mixture, holed), plot.density(detector, holed)
+    assert replay.titles[0] == "start"
+    assert_array_equal(dots(replay.ax, "rows"), holed[drawn, :2])
+    assert_array_equal(ordered(dots(ax, "flagged")), ordered(holed[drawn & flagged, :2]))
+    counts = artist(plot.scores(detector, holed), "flagged").get_data().values
+    assert counts.sum() == flagged.sum()
+    for column, ax in zip(holed.T, plot.marginals(detector, holed), strict=True):
+        heights, edges, _ = artist(ax, "histogram").get_data()
+        assert_allclose(heights, np.histogram(column[~np.isnan(column)], edges, density=True)[0])
 
 
 def test_matplotlib_is_optional():

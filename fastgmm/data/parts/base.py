@@ -25,6 +25,7 @@ class Part(ABC):
     parsed = False  # whether reading it is so slow that a fit should do it once
     columnar = False  # whether columns that are not wanted cost nothing
     any_thread = True  # whether another thread than the caller's may read it
+    allow_nan = False  # whether text may have missing values, which become NaN
 
     @abstractmethod
     def chunks(self, columns: Sequence[int], size: int) -> Iterator[Array]:

@@ -20,6 +20,7 @@ import numpy as np
 from fastgmm.data.parts.arrow import csv, pa, to_array
 from fastgmm.data.parts.base import File
 from fastgmm.data.parts.layout import HEADER_HINT, detect
+from fastgmm.data.table import NAN_HINT
 from fastgmm.model.covariance import Array
 from fastgmm.model.tile import FLOAT64
 
@@ -27,6 +28,8 @@ Bytes = bytes | bytearray
 _PIECE_BYTES = 8 << 20  # and the longest line
 _TASK_BYTES = 512 << 10  # of a piece, for one of pyarrow's threads
 _HEAD_LINES, _HEAD_BYTES = 200, 256 << 10  # the layout is judged from these
+_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "?")
+_NULLS = [" " * a + cell + " " * b for cell in _MISSING for a in range(9) for b in range(3)]
 
 
 class Text(File):
@@ -54,6 +57,7 @@ class Text(File):
         separator = re.escape(self._layout.separator.encode())
         for piece in self._pieces():
             X = self._parse(piece, columns, self._task_bytes)
+            keeps_empty_rows = self.allow_nan and X is not None and self._layout.width > 1
             if X is None:  # spreadsheets write an empty row as separators alone
                 cleaned = re.sub(rb"(?<![^\r\n])[ \t%s]+(?![^\r\n])" % separator, b"", piece)
                 X = self._parse(cleaned + b"\n", columns, len(piece) + 1)
@@ -63,7 +67,7 @@ class Text(File):
             # A quote that is never closed would swallow the rows after it.
             if X is None or (has_gaps and b'"' in piece):
                 self._check_cells(piece, columns, line, row)
-            if has_gaps and not warned:
+            if has_gaps and not (warned or keeps_empty_rows):
                 warned = self._warn_of_empty_row(piece, line)
             if X is None:
                 raise ValueError(f"{self.label} cannot be read as numbers after line {line}.")
@@ -136,7 +140,7 @@ class Text(File):
                 csv.ConvertOptions(
                     column_types=kinds,
                     include_columns=list(kinds),
-                    null_values=[],
+                    null_values=_NULLS if self.allow_nan else [],
                     decimal_point=layout.decimal,
                 ),
             )
@@ -145,7 +149,7 @@ class Text(File):
         if any(cell.strip() for j in layout.margins for cell in table[str(j)].unique().to_pylist()):
             return None
         X = to_array([table[cell] for cell in cells], FLOAT64)
-        return X if np.isfinite(X).all() else None
+        return None if (np.isinf(X) if self.allow_nan else ~np.isfinite(X)).any() else X
 
     def _warn_of_empty_row(self, piece: Bytes, line: int) -> bool:
         """A line of empty cells among the rows may be a gap, or a row of missing values."""
@@ -200,9 +204,11 @@ class Text(File):
 
     def _fault(self, cell: str) -> str | None:
         cell, decimal = cell.strip(" \t"), self._layout.decimal
-        if not cell:
-            return "the cell is empty."
         shown = reprlib.repr(cell)
+        if cell in _MISSING:
+            what = f"{shown} is {'NaN' if cell.lower() == 'nan' else 'not a number'}"
+            what = what if cell else "the cell is empty"
+            return None if self.allow_nan else f"{what}. {NAN_HINT}"
         if (
             re.fullmatch(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?", cell)
             and ("," if decimal == "." else ".") in cell
@@ -218,7 +224,7 @@ class Text(File):
             return f"{shown} is not a number. To leave a column out, use scan(..., columns=[...])."
         return (
             None
-            if math.isfinite(value)
+            if math.isfinite(value) or (self.allow_nan and math.isnan(value))
             else f"{shown} is {'NaN' if math.isnan(value) else 'infinity'}."
         )
 
