@@ -284,7 +284,7 @@ class AnomalyDetector(OutlierMixin, Reader):
             return model.fit(block.X, sample_weight=block.weights)._mixture()
 
         if self.mixture is None:
-            mixture = cover(rows, profile, self.robust, random)
+            mixture = cover(rows, profile, self.robust, float(self.contamination), random)
             model = self._adopt(
                 GaussianMixture(len(mixture.means), covariance_type=mixture.kind.name)
             )

@@ -6,9 +6,11 @@ docs/anomalies.md gives the reason for each step.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
+from numpy.typing import ArrayLike
+from scipy.special import chdtri, logsumexp
 
 from fastgmm.data import scoring
 from fastgmm.data.rows import Profile, Rows
@@ -16,6 +18,7 @@ from fastgmm.data.sampling import sample
 from fastgmm.fitting.em import Step, step
 from fastgmm.fitting.rules import Rule
 from fastgmm.fitting.standard import Standard, draw, quantile, squared_distances
+from fastgmm.fitting.tails import reaches
 from fastgmm.model.covariance import DIAGONAL, FULL, SPHERICAL, TIED, Array, Covariance
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.statistics import Statistics
@@ -32,19 +35,29 @@ _GROSS = 30  # times the squared distance that holds the core's share of the row
 _GROUP = 0.15  # a compact group with this share of the rows is normal wherever it lies
 # Squared distances from the core, over the rows' median, at which a discount begins and ends.
 _NEAR, _FAR = 0.5, 4.0
+_TAIL, _TAIL_COST = 4.0, 3.0  # standard deviations to a tail's end, and what comes off its log peak
+_MODE, _MINORITY = 0.035, 0.2  # between these shares, a separate group is kept above the threshold
+_ADJACENT = 4**2  # the squared distance between the cells of one group
+_TIGHTEST = 0.25  # a mode's variance over the usual cell's; tighter groups are taken for anomalies
+_FLAT = 0.2  # the least slope of a mode's log-density, over its cell's
 
 
-def cover(rows: Rows, profile: Profile, robust: bool, random: np.random.RandomState) -> Mixture:
+def cover(
+    rows: Rows, profile: Profile, robust: bool, contamination: float, random: np.random.RandomState
+) -> Mixture:
     """Fit a sample of the rows. Unless `robust`, nothing is trimmed, dropped or discounted."""
     d = rows.n_features
     size = min(max(_MOST_NUMBERS // d, _LEAST_ROWS), _MOST_ROWS)
     data = _Sample(rows, Standard.of(sample(rows, profile, size, random.randint(2**31))))
     kept, small = (_KEPT, _SMALL) if robust else (1.0, 0.0)
     kind, partitions = _choose(data, kept, small, random)
-    cells = [data.concentrate(Mixture.around(each, 1.0), kept, kind).own for each in partitions]
-    mixture = _smoothed(data, cells)
+    cells = [data.concentrate(_with_mode(data, each, kept), kept, kind).own for each in partitions]
+    mixture, peaks = _smoothed(data, cells)
     if robust:
-        mixture = _discounted(data, mixture)
+        sizes = [len(each.counts) for each in cells]
+        mixture = _discounted(data, mixture, peaks, sizes, contamination)
+    else:
+        mixture = _with_peaks(mixture, peaks)
     return _in_own_units(mixture, data.standard)
 
 
@@ -58,7 +71,25 @@ class _Sample:
 
     def distances(self, mixture: Mixture, Z: Array) -> Array:
         """The squared Mahalanobis distance of each row to the nearest component."""
-        return scoring.collect(self._of(Block(Z)), mixture, "distances").min(axis=1)
+        return self.each_distance(mixture, Z).min(axis=1)
+
+    def each_distance(self, mixture: Mixture, Z: Array) -> Array:
+        return scoring.collect(self._of(Block(Z)), mixture, "distances")
+
+    def covariance(self, Z: Array, kind: Covariance) -> Array:
+        """The covariance of rows that have the sample's weights."""
+        origin = Mixture.around(np.zeros((1, self.d)), 1.0)
+        own = self._step(Block(Z, self.weights), origin, kind).own
+        return own.scatter / own.total
+
+    def radii(self, centres: Array, shares: ArrayLike) -> Array:
+        """The squared radius about each centre that holds each share of the rows."""
+        return quantile(squared_distances(self.standard.filled(), centres), self.weights, shares)
+
+    @cached_property
+    def widest_mode(self) -> float:
+        """A squared radius: a mode reaches at most twice as far as the central half of the rows."""
+        return 2**2 * float(self.radii(np.zeros((1, self.d)), 0.5)[0])
 
     def concentrate(self, mixture: Mixture, kept: float, kind: Covariance) -> Step:
         """Refit to the share `kept` of the rows that is nearest, each row in one component."""
@@ -67,7 +98,10 @@ class _Sample:
         if kept < 1:  # there may be more gross outliers than the share leaves out
             limit = min(limit, _GROSS * quantile(distances, self.weights, _CORE) + self.d)
         weights = self.weights * (distances <= limit)
-        return step(self._of(Block(self.Z, weights)), mixture, Rule(np.full(self.d, 0.05)), kind)
+        return self._step(Block(self.Z, weights), mixture, kind)
+
+    def _step(self, block: Block, mixture: Mixture, kind: Covariance) -> Step:
+        return step(self._of(block), mixture, Rule(np.full(self.d, 0.05)), kind)
 
     def _of(self, block: Block) -> Rows:
         rows = self._rows.of(block)
@@ -111,6 +145,20 @@ def _partition(
     return centres, float(cells.scatter.sum()) / cells.total
 
 
+def _with_mode(data: _Sample, centres: Array, kept: float) -> Mixture:
+    """Round cells about these centres, and one more if trimming has left out a whole mode."""
+    Z = data.standard.filled()
+    distances = squared_distances(Z, centres).min(axis=1)
+    limit = quantile(distances, data.weights, kept)
+    centre = quantile(Z, data.weights * (distances >= limit), 0.5)[None]
+    radius, separation = data.radii(centre, _MODE)[0], squared_distances(centre, centres).min()
+    if kept == 1 or radius >= min(separation / 2**2, data.widest_mode):
+        return Mixture.around(centres, 1.0)
+    variances = np.r_[np.ones(len(centres)), max(radius / max(limit, 1e-6), 1)]  # to stay untrimmed
+    cells = Mixture.around(np.r_[centres, centre], 1.0)
+    return replace(cells, covariances=variances, factors=variances**-0.5)
+
+
 def _seeds(data: _Sample, k: int, kept: float, random: np.random.RandomState) -> Array:
     """Greedy k-means++ with a cap on the distances, so that outliers draw no seeds."""
     Z, weights = data.standard.filled(), data.weights
@@ -125,8 +173,13 @@ def _seeds(data: _Sample, k: int, kept: float, random: np.random.RandomState) ->
     return seeds
 
 
-def _smoothed(data: _Sample, partitions: list[Statistics]) -> Mixture:
-    """A component for each cell, with a covariance drawn toward that of the average cell."""
+def _smoothed(data: _Sample, partitions: list[Statistics]) -> tuple[Mixture, Array]:
+    """A component for each cell, with a covariance drawn toward that of the average cell.
+
+    The last partition is stretched over the heavy tails. The result includes each component's log
+    peak, which goes by its share of the rows. Tightness earns nothing, because a clump of
+    anomalies is often tighter than the normal rows.
+    """
     kind = partitions[0].kind
     counts = np.concatenate([cells.counts for cells in partitions])
     means = np.concatenate([cells.means for cells in partitions])
@@ -137,20 +190,82 @@ def _smoothed(data: _Sample, partitions: list[Statistics]) -> Mixture:
     covariances = (scatter + prior * average) / (sizes + prior)
     # A column with many ties may be constant in a cell, and yet take other values nearby.
     ridge = np.clip(kind.variances(average)[0], 1e-6, 0.01) + 0.05 * data.standard.ties
-    return _regularised(kind, counts, means, covariances, 0.1, ridge)
+    spread, cost = _tails(data, kind)
+    last = slice(-len(partitions[-1].counts), None)
+    peaks = np.log(counts)
+    peaks[last] -= cost
+    kind.stacked(covariances)[last] += spread
+    return _regularised(kind, counts, means, covariances, 0.1, ridge), peaks
 
 
-def _discounted(data: _Sample, mixture: Mixture) -> Mixture:
-    """Set each component's peak by its share of the rows, less if it is remote and lonely.
+def _tails(data: _Sample, kind: Covariance) -> tuple[Array, float]:
+    """What to add to a covariance, and take off its log peak, to cover the heavy tails.
 
-    Tightness earns nothing, because a clump of anomalies is often tighter than the normal rows.
+    The cost makes up for the distance that ordinary rows lose in each stretched column.
     """
+    reach = np.maximum(reaches(data.standard), _TAIL)
+    variances = (reach / _TAIL) ** 2 - 1
+    count = float((variances / (1 + variances)).sum())  # of heavy columns
+    whole = data.covariance(np.clip(data.Z, -reach, reach), kind)
+    units = np.sqrt(variances / np.maximum(kind.variances(whole)[0], 1e-6))
+    spread = whole * kind.outer(np.ones(1), units[None])  # with the columns' correlations
+    return spread, _TAIL_COST * min(count, 1) + count / 2
+
+
+def _discounts(data: _Sample, mixture: Mixture) -> Array:
+    """What comes off the log peak of each component that is both remote and lonely."""
     core = _core(data, mixture.kind)
     median = quantile(data.distances(core, data.Z), data.weights, 0.5)
     remoteness = np.clip(data.distances(core, mixture.means), _NEAR * median, _FAR * median)
-    discounts = np.minimum(remoteness - _NEAR * median, median * _loneliness(data, mixture))
-    tightness = mixture.kind.log_determinants(mixture.factors, data.d)
-    log_weights = mixture.log_weights - tightness - discounts
+    return np.minimum(remoteness - _NEAR * median, median * _loneliness(data, mixture))
+
+
+def _discounted(
+    data: _Sample, mixture: Mixture, peaks: Array, sizes: list[int], contamination: float
+) -> Mixture:
+    """Apply the discounts, but keep above the threshold each mode that is too large to flag.
+
+    Such a mode is made low and wide. Its rows rank last among the normal ones, in case they are
+    anomalies after all, and only those beyond its rim are flagged. `sizes` are the partitions'.
+    """
+    kind, distances = mixture.kind, data.each_distance(mixture, data.Z)
+    discounts, (counts, depths) = _discounts(data, mixture), _extents(data, distances, sizes)
+    shares = counts / counts.sum() @ (data.each_distance(mixture, mixture.means) < _ADJACENT)
+    spared = (
+        (discounts > 0)
+        & (max(_MODE, 1.25 * contamination) < shares)
+        & (shares < _MINORITY)
+        & (data.radii(mixture.means, _MODE) < data.widest_mode)
+        & (depths > _TIGHTEST * quantile(depths, counts, 0.5))
+    )
+    logs = peaks - distances / 2
+    others = data.weights * ~spared[logs.argmax(axis=1)]
+    threshold = quantile(logsumexp(logs, axis=1), others, contamination)
+    floors = threshold + depths * (1 if kind is TIED else _FLAT)  # a tied one cannot be widened
+    peaks = np.maximum(peaks - discounts, np.where(spared, floors, -np.inf))
+    if kind is not TIED:
+        slopes = np.ones(len(peaks))
+        slopes[spared] = np.minimum((peaks - threshold)[spared] / depths[spared], 1)
+        covariances = mixture.covariances / kind.per_scatter(slopes)
+        factors = kind.factorise(covariances, 1, jitter=True)
+        mixture = replace(mixture, covariances=covariances, factors=factors)
+    return _with_peaks(mixture, peaks)
+
+
+def _extents(data: _Sample, distances: Array, sizes: list[int]) -> tuple[Array, Array]:
+    """Each cell's weight without trimming, and how far its log-density falls to its rim.
+
+    The rim would hold 99% of normal rows with the cell's median distance, which outliers leave be.
+    """
+    partitions = np.split(distances, np.cumsum(sizes)[:-1], axis=1)
+    members = np.hstack([p.argmin(axis=1)[:, None] == np.arange(p.shape[1]) for p in partitions])
+    medians = np.nan_to_num(quantile(np.where(members, distances, np.nan), data.weights, 0.5))
+    return data.weights @ members, medians / 2 * chdtri(data.d, 0.01) / chdtri(data.d, 0.5)
+
+
+def _with_peaks(mixture: Mixture, peaks: Array) -> Mixture:
+    """Weigh the components so that their log-densities at their means differ as `peaks` do."""
+    log_weights = peaks - mixture.kind.log_determinants(mixture.factors, mixture.means.shape[1])
     log_weights -= logsumexp(log_weights)
     return replace(mixture, weights=np.exp(log_weights), log_weights=log_weights)
 
@@ -161,9 +276,7 @@ def _loneliness(data: _Sample, mixture: Mixture) -> Array:
     Where the usual cluster is smaller than a group, a part of that cluster is enough. Its size
     shows as a jump in the radius: without a gap, twice the rows need at most twice the reach.
     """
-    distances = squared_distances(data.standard.filled(), mixture.means) + 0.01 * data.d
-    shares = _GROUP * np.sqrt(2) ** np.arange(-6, 2)
-    radii = quantile(distances, data.weights, shares)
+    radii = data.radii(mixture.means, _GROUP * np.sqrt(2) ** np.arange(-6, 2)) + 0.01 * data.d
     usual = quantile(radii.T, mixture.weights, 0.5)
     jumps = np.flatnonzero(usual[2:] > 2**2 * usual[:-2])
     at = max(jumps[0] - 1, 0) if len(jumps) else -2

@@ -43,6 +43,12 @@ def squared_distances(A: Array, B: Array) -> Array:
     return np.maximum(distances, 0, out=distances)
 
 
+def by_columns(X: Array) -> list[slice]:
+    """Groups of columns that are small enough to copy and sort."""
+    width = max(1, _CHUNK_NUMBERS // len(X))
+    return [slice(start, start + width) for start in range(0, X.shape[1], width)]
+
+
 @dataclass(frozen=True, eq=False)
 class Standard:
     """Z = (X[order] - centre) / scale.
@@ -64,8 +70,7 @@ class Standard:
         weights = np.ones(n) if block.weights is None else block.weights
         weights = weights / min(weights.mean(), 1)
         Z, (centre, scale, ties) = np.empty((n, d), np.float32), np.empty((3, d))
-        width = max(1, _CHUNK_NUMBERS // n)
-        for part in (slice(start, start + width) for start in range(0, d, width)):
+        for part in by_columns(X):
             columns = np.array(X[:, part], np.float64, order="F")
             centre[part], scale[part], ties[part] = _units(columns, weights)
             with np.errstate(over="ignore"):
@@ -84,8 +89,8 @@ def _units(X: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Each column's median, a scale that is the standard deviation of a normal one, and ties.
 
     The scale is a mean deviation, with a cap on each term that a quarter of outliers cannot lift.
-    A column that is mostly one value is measured by the share p of the others: as p^0.75, between
-    the standard deviation's p^0.5 and the mean deviation's p, which inflates rare values.
+    Where only a share p of a column differs from its median, the scale goes as p^0.5, like the
+    standard deviation. The mean deviation's p would inflate rare values.
     """
     centre = np.nan_to_num(quantile(X, weights, 0.5))
     deviations = np.abs(X - centre)
@@ -95,6 +100,6 @@ def _units(X: Array, weights: Array) -> tuple[Array, Array, Array]:
     capped = np.nan_to_num(np.minimum(deviations, np.minimum(100 * quartile, 3 * decile)))
     with np.errstate(invalid="ignore"):
         share = np.nan_to_num(apart / known)
-        scale = _NORMAL * (weights @ capped) / apart * share**0.75
+        scale = _NORMAL * (weights @ capped) / apart * np.sqrt(share)
     constant = _CONSTANT * np.where(centre == 0, 1, np.abs(centre))
     return centre, np.maximum(np.where(apart > 0, scale, constant), _LEAST_SCALE), 1 - share
