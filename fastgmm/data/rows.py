@@ -165,11 +165,11 @@ class Rows:
         passes, build = [], IncompleteStatisticsPass if self.incomplete else StatisticsPass
         for mixture, plan, kind, hard, centres in requests:
             passes.append(fused := pool.take(build, plan, kind, hard))
-            fused.begin(mixture, centres)
+            fused.begin(mixture, centres, self.table.n_rows or 0)
         for block in self.blocks():
             for fused in passes:
                 fused.add(block, self.block_threads)
-        results = [fused.result() for fused in passes]
+        results = [fused.result(self.n_threads) for fused in passes]
         for fused in passes:
             pool.give(fused)
         return results

@@ -69,7 +69,7 @@ def diagonal(real: np.dtype, per_feature: bool) -> Callable[..., None]:
 
     Unless `per_feature`, the precisions have shape (k,).
     """
-    W, G = 2 * cpu.lanes(real), cpu.GROUP
+    W, G = cpu.panel(real), cpu.GROUP
 
     def body(
         x: Reals,

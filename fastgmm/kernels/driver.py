@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 
 from fastgmm.kernels import threads
 from fastgmm.kernels.calls import address, doubles_at, emit_call, function
-from fastgmm.kernels.compilation import Integers, kernel
+from fastgmm.kernels.compilation import Doubles, Integers, inlined, kernel
 from fastgmm.kernels.cpu import round_up
 
 _MAX_ARGUMENTS = 15
@@ -29,7 +29,8 @@ _SLOT_BYTES = 128 << 20  # for all slots together, unless two need more
 _LEAST_SPAN_WORK = 400_000  # below this, waking a thread costs more than it saves
 _BRIEF_WORK = 100_000  # below this, the same goes for letting go of the GIL
 _MOST_SPAN_WORK = 1_000_000_000  # per thread between two chances for Python to see Ctrl-C
-_WORK_PER_TOTAL = 2_000  # a span must do this much for each number that its slot adds to the sum
+_WORK_PER_TOTAL = 2_000  # a slot must take this much for each number that it adds to the sum
+_FOLD_NUMBERS = 1 << 15  # in all slots; more are added up by all threads
 
 # An argument is value + base, and these are the bases.
 _ZERO, _SCRATCH, _TOTALS, _COUNT, _FIRST_ARRAY = range(5)
@@ -63,7 +64,7 @@ class Program:
         self._initial = initial
         self._words = [0] * _CODE
         self._operands: dict[int, np.ndarray] = {}
-        self._used = 0  # slots
+        self._used = self._whole = 0  # slots; rows
         self._scratch_bytes = self._n_totals = 0
         self._scratch = np.empty((0, 0), np.uint8)
         self._job: np.ndarray | None = None
@@ -94,7 +95,7 @@ class Program:
 
     def run(self, arrays: Sequence[np.ndarray], n_threads: int) -> None:
         """Visit all rows of `arrays`, which are equally long. Totals add up across runs."""
-        span, n_slots = _divide(len(arrays[0]), self.tile, self.work, self._n_totals)
+        span, n_slots = _divide(len(arrays[0]), self._whole, self.tile, self.work, self._n_totals)
         job, n_spans = self.aim(arrays, n_threads), -(-len(arrays[0]) // span)
         n_threads = min(n_threads, n_slots)
         per_call = min(n_slots, n_threads * max(1, _MOST_SPAN_WORK // (span * self.work)))
@@ -114,7 +115,7 @@ class Program:
     def aim(self, arrays: Sequence[np.ndarray], n_threads: int = 1) -> np.ndarray:
         """The job of visiting `arrays`, for `worker`. The caller keeps them alive."""
         n_rows = len(arrays[0])
-        span, n_slots = _divide(n_rows, self.tile, self.work, self._n_totals)
+        span, n_slots = _divide(n_rows, self._whole, self.tile, self.work, self._n_totals)
         job = self._job
         if job is None or n_slots > self._used or n_threads > 1:
             job = self._prepare(n_slots, min(n_threads, n_slots))
@@ -129,15 +130,21 @@ class Program:
         """The slots that hold the totals of all rows so far."""
         return self.slots[: self._used]
 
-    def sum(self) -> np.ndarray:
-        """The totals of all rows so far. They may change with the next run."""
+    def sum(self, n_threads: int = 1) -> np.ndarray:
+        """The totals of all rows so far, if they began at zero. The next run may change them."""
+        if self._used > 1 and self._used * self._n_totals > _FOLD_NUMBERS:
+            fold = Program(tile=1024, work=16 * self._used)
+            fold.add(_fold(_WORD), ROW_IN[0], self._n_totals, self._used, COUNT)
+            fold.run([self.slots[0]], n_threads)
+            self._used = 1
         if self._used == 1:
             return self.slots[0]
-        return self.used().sum(axis=0) if self._used else np.zeros(self._n_totals)
+        return self.used().sum(axis=0)
 
-    def reset(self) -> None:
+    def reset(self, whole: int = 0) -> None:
+        """Forget all rows. Say how many will come in the `whole` of the next runs, if known."""
         self.used().fill(self._initial)
-        self._used = 0
+        self._used, self._whole = 0, whole
 
     def _prepare(self, n_slots: int, n_threads: int) -> np.ndarray:
         if len(self.slots) < n_slots:
@@ -222,9 +229,12 @@ def _encode(step: int, arguments: Sequence[Argument], kept: dict[int, np.ndarray
 
 
 @functools.lru_cache(maxsize=64)
-def _divide(n_rows: int, tile: int, work: int, n_totals: int) -> tuple[int, int]:
+def _divide(n_rows: int, whole: int, tile: int, work: int, n_totals: int) -> tuple[int, int]:
     """The rows in a span, and the slots: a power of two, to divide well among threads."""
-    worth = n_rows * work // max(_LEAST_SPAN_WORK, _WORK_PER_TOTAL * n_totals)
+    worth = min(
+        n_rows * work // _LEAST_SPAN_WORK,
+        max(n_rows, whole) * work // max(1, _WORK_PER_TOTAL * n_totals),
+    )
     room = max(2, _SLOT_BYTES // (8 * n_totals + 1))
     n_slots = 1 << max(1, min(worth, room, _MAX_SLOTS, -(-n_rows // tile))).bit_length() - 1
     rounds = -(-n_rows * work // (n_slots * _MOST_SPAN_WORK))
@@ -268,11 +278,26 @@ def _work(word: np.dtype) -> Any:
                 count = min(job[_TILE], stop - first)
                 for step in range(_CODE, job[_END], _STEP):
                     _call(job + step, job + _ARRAYS, first, (0, scratch, totals, count))
-        for slot in range(1, own):
-            for i in range(width):
-                slots[i] += slots[slot * width + i]
+        _add_up(slots, width, own, width)
 
     return body
+
+
+@kernel
+def _fold(word: np.dtype) -> Any:
+    def body(slots: Doubles, width: int, n_slots: int, count: int) -> None:
+        _add_up(slots, width, n_slots, count)
+
+    return body
+
+
+@inlined
+def _add_up(slots: Doubles, width: int, n_slots: int, count: int) -> None:
+    """Move the first `count` totals of each slot into those of the first slot, in order."""
+    for slot in range(1, n_slots):
+        for i in range(count):
+            slots[i] += slots[slot * width + i]
+            slots[slot * width + i] = 0.0
 
 
 @intrinsic

@@ -20,6 +20,7 @@ from fastgmm.kernels.vector import (
     load,
     lowest_bit,
     maximum,
+    prefetch,
     row_maxima,
     row_sums,
     stack,
@@ -66,6 +67,7 @@ def load_rows(real: np.dtype, run: int, foreign: np.dtype) -> Callable[..., None
     `run` neighbouring columns are transposed at a time; 0 means that the columns are contiguous.
     """
     L, W = cpu.lanes(real), cpu.wide(real)
+    LINE, AHEAD = 64 // foreign.itemsize, 4096 // foreign.itemsize
     R, C = (L, run) if run else (1, L)
 
     def body(
@@ -73,8 +75,11 @@ def load_rows(real: np.dtype, run: int, foreign: np.dtype) -> Callable[..., None
     ) -> None:
         whole = count & -L
         if run:
+            ahead = row_step * max(L, AHEAD // max(row_step, 1))
             for i in range(0, whole, L):
                 for start in range(0, d, run):
+                    for line in range(0, L * run, LINE):
+                        prefetch(rows + (i * row_step + ahead + start * L + line))
                     j = min(start, d - run)
                     piece = load(rows + (i * row_step + j * column_step), R, C, row_step)
                     store(x + (j * pitch + i), cast(transpose(piece), x), pitch)

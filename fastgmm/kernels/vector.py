@@ -186,6 +186,16 @@ def store(out: _Emitter, p: Any, block: Any, stride: Any) -> Any:
     return out.context.get_dummy_value()
 
 
+@_operation(lambda p: types.none)
+def prefetch(out: _Emitter, p: Any) -> Any:
+    """Ask for the cache line at p, which need not be a valid address."""
+    byte = ir.IntType(8).as_pointer()
+    signature = ir.FunctionType(ir.VoidType(), [byte, _INDEX, _INDEX, _INDEX])
+    function = cgutils.get_or_insert_function(out.ir.module, signature, "llvm.prefetch.p0")
+    out.ir.call(function, [out.ir.bitcast(p, byte), _INDEX(0), _INDEX(3), _INDEX(1)])
+    return out.context.get_dummy_value()
+
+
 @_operation(lambda source, target, count: types.none)
 def copy(out: _Emitter, source: Any, target: Any, count: Any) -> Any:
     """target[:count] = source[:count]"""

@@ -36,11 +36,11 @@ class IncompleteStatisticsPass(StatisticsPass):
         self._wanted, self._holes = kind, _holes_for(plan.kind, kind or SPHERICAL)
         super().__init__(_plan_for(plan, self._holes), self._holes, hard)
 
-    def begin(self, mixture: Mixture, centres: Array) -> None:
-        super().begin(_bound(mixture, self._holes), centres)
+    def begin(self, mixture: Mixture, centres: Array, n_rows: int = 0) -> None:
+        super().begin(_bound(mixture, self._holes), centres, n_rows)
 
-    def result(self) -> Measured:
-        statistics, offsets = super().result()
+    def result(self, n_threads: int = 1) -> Measured:
+        statistics, offsets = super().result(n_threads)
         kind = self._wanted or SPHERICAL
         scatter = _narrowed(self._holes.completed(statistics.scatter, self.tile), kind)
         scatter = scatter if self._wanted else np.zeros_like(scatter)

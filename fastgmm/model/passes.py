@@ -122,19 +122,19 @@ class StatisticsPass(_Pass):
     def n_bytes(self) -> int:
         return super().n_bytes() + self.reading.n_bytes
 
-    def begin(self, mixture: Mixture, centres: Array) -> None:
+    def begin(self, mixture: Mixture, centres: Array, n_rows: int = 0) -> None:
         """Forget all rows. `mixture` will share out the next, and sums will be about `centres`."""
-        self.tile.program.reset()
+        self.tile.program.reset(n_rows)
         self._bind(mixture, centres)
 
     def add(self, block: Block, n_threads: int) -> None:
         self.tile.run(block, n_threads)
 
-    def result(self) -> Measured:
+    def result(self, n_threads: int = 1) -> Measured:
         kind, size = self._kind, self._size
         parts = np.empty(size[0]), np.empty(size), np.empty(kind.shape(*size))
         sums, offsets = np.empty(2), np.empty(size)
-        self.reading.run(self.tile.program.sum(), *parts, sums, offsets)
+        self.reading.run(self.tile.program.sum(n_threads), *parts, sums, offsets)
         return Measured(Statistics(kind, *parts, *sums.tolist()), offsets)
 
 
