@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -80,11 +81,18 @@ class Sliced(Table):
     def __init__(self, source: Any, dtype: np.dtype | None = None) -> None:
         self.names = column_names(source)
         self.n_rows, self.n_columns = source.shape
-        head = by_position(source)[:1]
-        converted = np.asarray(head)
+        small = source.shape[0] <= block_rows(self.n_columns)
+        head = (
+            source
+            if small and self.names is not None
+            else by_position(source)[: None if small else 1]
+        )
+        converted = _converted(head)
         self.dtype = working_dtype(converted.dtype if dtype is None else dtype)
-        if source.shape[0] <= block_rows(self.n_columns):
-            source = numbers(by_position(source)[:], self)
+        if small:
+            source = numbers(
+                converted if converted.dtype.kind == "f" and self.names else head, self
+            )
         else:
             numbers(head, self)  # so that a column of text is refused at once
             if self.names is not None and np.may_share_memory(converted, np.asarray(head)):
@@ -140,6 +148,10 @@ def expand(starts: Array, stops: Array) -> Array:
 
 
 def in_memory(X: Any) -> Sliced:
+    if type(X) is list:
+        with contextlib.suppress(TypeError, ValueError):
+            if is_plain(array := np.array(X)):
+                return Plain(array)
     shape = getattr(X, "shape", ())
     if len(shape) != 2 or 0 in shape or sparse.issparse(X) or not hasattr(X, "__getitem__"):
         # Lists become arrays. Sparse, empty and misshapen input gets scikit-learn's own errors.
@@ -163,11 +175,16 @@ def by_position(source: Any) -> Any:
     return getattr(source, "iloc", source)
 
 
+def _converted(chunk: Any) -> Array:
+    """For pandas, `np.asarray` takes ten times as long."""
+    return chunk.to_numpy() if hasattr(chunk, "iloc") else np.asarray(chunk)
+
+
 def as_array(chunk: Any) -> Array:
     """Missing values become NaN."""
     if isinstance(chunk, np.ma.MaskedArray):
         return np.where(chunk.mask, np.nan, chunk.data)
-    X = np.asarray(chunk)
+    X = _converted(chunk)
     if X.dtype.kind == "O" and hasattr(chunk, "isna"):
         return np.where(np.asarray(chunk.isna()), np.nan, X)
     return X

@@ -8,13 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import DensityMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastgmm.data import scoring
 from fastgmm.data.atomic import PathLike
 from fastgmm.data.table import working_dtype
-from fastgmm.estimators import storage
+from fastgmm.estimators import seeds, storage
 from fastgmm.estimators import validation as check
 from fastgmm.estimators.reader import Reader, Seed, Weights
 from fastgmm.fitting.em import Run
@@ -134,7 +133,8 @@ class MixtureModel(DensityMixin, Reader):
                 f"Invalid value for 'n_samples': {n_samples!r}. It must be an int of at least 1."
             )
         seed = self.random_state if random_state is None else random_state
-        words = check_random_state(seed).randint(2**31, size=4)
+        with seeds.borrowed(seed) as random:
+            words = random.randint(2**31, size=4)
         return drawing.sample(mixture, int(n_samples), words, self._threads())
 
     def save(self, path: PathLike) -> None:

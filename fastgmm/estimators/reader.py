@@ -91,8 +91,12 @@ class Reader(BaseEstimator):
         table: Table
         if (scan := as_scan(X)) is None:
             table = in_memory(X)
-            unnamed = table.names is None and not hasattr(self, "feature_names_in_")
-            if reset or not unnamed or table.n_columns != getattr(self, "n_features_in_", None):
+            known = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+            if (
+                reset
+                or table.names != known
+                or table.n_columns != getattr(self, "n_features_in_", None)
+            ):
                 validate_data(self, X, reset=reset, skip_check_array=True)  # slow for a single row
         else:
             column = sample_weight if isinstance(sample_weight, str) else None

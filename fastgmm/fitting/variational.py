@@ -1,23 +1,23 @@
 """The M-step of variational Bayes: Normal-Wishart components and Dirichlet weights.
 
-The equations are those of Bishop, Pattern Recognition and Machine Learning, section 10.2, with
-scikit-learn's conventions: covariances are divided by the degrees of freedom, and the bound drops
-its constant terms.
+It has scikit-learn's conventions: covariances are divided by the degrees of freedom, and the bound
+drops its constant terms.
 """
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln
 
 from fastgmm.fitting.rules import Rule
-from fastgmm.model.covariance import Array, Covariance, IllDefinedCovarianceError
+from fastgmm.kernels import bayes
+from fastgmm.kernels.calls import call, doubles
+from fastgmm.model.covariance import Array, Covariance, IllDefinedCovarianceError, Shared
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.statistics import Statistics
+from fastgmm.model.tile import FLOAT64
 
 _SINGULAR = 1e10  # a variance over what remains of it when the other features are known
 
@@ -27,26 +27,18 @@ class Posterior(NamedTuple):
     mean_precision: Array  # (k,)
     degrees_of_freedom: Array  # (k,), or () for a tied covariance
 
-    def weights(self) -> Array:
-        if self.concentration.ndim == 1:
-            weights = self.concentration
-        else:
-            taken, left = self.concentration / self.concentration.sum(axis=0)
-            weights = taken * np.append(1.0, left[:-1].cumprod())
-        return np.maximum(weights / weights.sum(), np.finfo(float).tiny)
-
     def log_weights(self, d: int) -> Array:
         """E[log weight], plus what turns a Gaussian's log-density into its expectation."""
-        expected = digamma(self.concentration) - digamma(self.concentration.sum(axis=0))
-        if expected.ndim == 2:
-            expected = expected[0] + np.append(0.0, expected[1, :-1].cumsum())
-        freedom = self.degrees_of_freedom
-        determinant = digamma(_halves(freedom, d)).sum(axis=-1) + d * np.log(2 / freedom)
-        return expected + (determinant - d / self.mean_precision) / 2
+        lines = np.empty((4, len(self.mean_precision)))
+        lines[:2], lines[2], lines[3] = self
+        return _expect(lines, d, self.concentration.ndim == 2)[1]
 
 
-def _halves(freedom: Array, d: int) -> Array:
-    return np.subtract.outer(freedom, np.arange(d)) / 2
+def _expect(lines: Array, d: int, process: bool) -> tuple[Array, Array, float]:
+    k = lines.shape[1]
+    weights, log_weights, rest = np.empty(k), np.empty(k), np.empty(1)
+    call(bayes.expect(FLOAT64), k, d, process, lines, weights, log_weights, rest)
+    return weights, log_weights, rest[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,48 +51,29 @@ class Variational(Rule):
     covariance: Array  # of one component
 
     def posterior(self, statistics: Statistics) -> Posterior:
-        counts, kind = statistics.counts, statistics.kind
-        if self.process:
-            later = np.append(counts[:0:-1].cumsum()[::-1], 0.0)
-            concentration = np.stack([1 + counts, self.concentration + later])
-        else:
-            concentration = self.concentration + counts
-        seen = kind.per_scatter(counts) / kind.sharing(len(counts))
-        freedom = self.degrees_of_freedom + np.reshape(seen, np.shape(seen)[:1])
-        return Posterior(concentration, self.mean_precision + counts, np.asarray(freedom))
+        lines, tied = self._infer(statistics)[0], isinstance(statistics.kind, Shared)
+        concentration = lines[:2] if self.process else lines[0]
+        return Posterior(concentration, lines[2], lines[3, 0, ...] if tied else lines[3])
 
     def update(self, statistics: Statistics, n_threads: int) -> Mixture:
-        kind, counts = statistics.kind, statistics.counts
-        (k, d), posterior = statistics.means.shape, self.posterior(statistics)
-        gap, pull = statistics.means - self.mean, self.mean_precision / posterior.mean_precision
-        means = statistics.means - pull[:, None] * gap
-        seen, sharing = kind.per_scatter(counts), kind.sharing(k)
-        scatter = statistics.scatter + kind.outer(counts * pull, gap)
-        scatter += seen * kind.add_ridge(np.zeros(kind.shape(1, d)), self.ridge)
-        covariances = (self.covariance + scatter / sharing) / (
-            self.degrees_of_freedom + seen / sharing
-        )
-        covariances = np.asarray(covariances)
+        kind, (lines, means, covariances) = statistics.kind, self._infer(statistics)
+        weights, log_weights, _ = _expect(lines, means.shape[1], self.process)
         factors = kind.factorise(covariances, n_threads, self.repairs)
-        return Mixture(
-            kind, posterior.weights(), means, covariances, factors, posterior.log_weights(d)
-        )
+        return Mixture(kind, weights, means, covariances, factors, log_weights)
 
     def bound(self, statistics: Statistics, mixture: Mixture) -> float:
-        (k, d), posterior = mixture.means.shape, self.posterior(statistics)
-        freedom, concentration = posterior.degrees_of_freedom, posterior.concentration
-        determinant = mixture.kind.log_determinants(mixture.factors, d) - d / 2 * np.log(freedom)
-        wishart = freedom * (determinant + d / 2 * math.log(2)) + gammaln(_halves(freedom, d)).sum(
-            axis=-1
-        )
-        if self.process:
-            dirichlet = betaln(*concentration).sum()
-        else:
-            dirichlet = gammaln(concentration).sum() - gammaln(concentration.sum())
-        means = d / 2 * np.log(posterior.mean_precision).sum()
-        return float(
-            statistics.entropy + mixture.kind.sharing(k) * wishart.sum() + dirichlet - means
-        )
+        lines, d = self._infer(statistics)[0], mixture.means.shape[1]
+        wishart = (lines[3] * mixture.kind.log_determinants(mixture.factors, d)).sum()
+        return float(statistics.entropy + wishart + _expect(lines, d, self.process)[2])
+
+    def _infer(self, statistics: Statistics) -> tuple[Array, Array, Array]:
+        kind, (k, d) = statistics.kind, statistics.means.shape
+        found = np.empty((4, k)), np.empty((k, d)), np.empty(kind.shape(k, d))
+        sums = map(doubles, (statistics.counts, statistics.means, statistics.scatter))
+        numbers = self.concentration, self.mean_precision, self.degrees_of_freedom
+        prior = map(doubles, (numbers, self.mean, self.covariance, self.ridge))
+        call(bayes.infer(FLOAT64), kind.form(k, d), *sums, self.process, *prior, *found)
+        return found
 
 
 def default_covariance(data: Statistics, ridge: Array, freedom: float) -> Array:

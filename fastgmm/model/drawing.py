@@ -31,12 +31,13 @@ def sample(mixture: Mixture, n: int, seed: Array, n_threads: int) -> tuple[Array
             cpu.round_up(d, cpu.side(d)),
             distances.triangular(FLOAT64, cpu.side(d), False),
         )
-        roots = np.pad(roots, ((0, 0), (0, padded - d), (0, padded - d)))
+        roots, corners = np.zeros((len(roots), padded, padded)), roots
+        roots[:, :d, :d] = corners
     step = padded * padded * (len(roots) > 1)
     model = (
         doubles(roots),
         np.zeros(padded),
-        doubles(np.broadcast_to(scales, (k, d))),
+        scales * np.ones((k, d)),
         doubles(mixture.means),
     )
     size = min(n, max(_CHUNK_NUMBERS // d, 64 * k if triangular else 1))
