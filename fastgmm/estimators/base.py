@@ -67,7 +67,7 @@ class BaseMixture(MixtureModel, ABC):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features), path or scan
+        X : array-like of shape (n_samples, n_features), path, scan or Dask collection
         y : ignored
         sample_weight : array-like of shape (n_samples,), or a column's name, optional
             Frequencies: a row of weight 3 counts as three equal rows. Only a path or a scan can

@@ -69,7 +69,7 @@ class ConditionalMixin(MixtureModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features), path or scan
+        X : array-like of shape (n_samples, n_features), path, scan or Dask collection
         return_std : bool, default=False
 
         Returns

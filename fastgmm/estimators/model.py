@@ -39,7 +39,8 @@ class _Copy:
 
 
 class MixtureModel(DensityMixin, Reader):
-    """Every X is an array-like or data frame of shape (n_samples, n_features), a path or a scan.
+    """Every X is an array-like or data frame of shape (n_samples, n_features), a path, a scan or
+    a Dask collection.
 
     Methods with a result for each row take `out`, the path of a `.npy` file to write it to. They
     then return that file as a read-only memmap.
