@@ -38,7 +38,7 @@ _NEAR, _FAR = 0.5, 4.0
 _TAIL, _TAIL_COST = 4.0, 3.0  # standard deviations to a tail's end, and what comes off its log peak
 _MODE, _MINORITY = 0.035, 0.2  # between these shares, a separate group is kept above the threshold
 _ADJACENT = 4**2  # the squared distance between the cells of one group
-_TIGHTEST = 0.25  # a mode's variance over the usual cell's; tighter groups are taken for anomalies
+_TIGHTEST = 0.4  # a mode's variance over the usual cell's; tighter groups are taken for anomalies
 _FLAT = 0.2  # the least slope of a mode's log-density, over its cell's
 
 

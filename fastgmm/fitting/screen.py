@@ -25,7 +25,9 @@ from fastgmm.model.tile import Block
 _CLUMP_SHARE, _CLUMP_ROWS = 0.02, 5  # a separate group up to either size is no real cluster
 _LANDMARKS, _CHUNK_ROWS = 2000, 256
 _ISOLATION = 2.0  # a row's radius over its neighbour's
-_MOST_ISOLATED = 0.2  # a share of the rows
+_MOST_ISOLATED = 0.3  # a share of the rows
+_THIN = 30  # a row's radius over the lower quartile
+_ROUNDING = 1e-12  # a squared radius that means duplicates
 _FAR_PROBABILITY = 1e-5
 _MOST_FITS = 5
 
@@ -88,7 +90,19 @@ def _isolated(data: Standard, clump: float) -> Array:
         radii[part] = np.partition(distances, rank, axis=1)[:, rank]
         neighbours[part] = marks[(distances == radii[part, None]).argmax(axis=1)]
     usual = quantile(radii, data.weights, 1 - max(_MOST_ISOLATED, clump))
-    return radii > np.maximum(_ISOLATION**2 * radii[neighbours], usual)
+    return (radii > np.maximum(_ISOLATION**2 * radii[neighbours], usual)) | _haze(data, radii)
+
+
+def _haze(data: Standard, radii: Array) -> Array:
+    """Whether each row is in a very thin cloud about the others, where outliers have neighbours.
+
+    A thin cloud that lies apart from the other rows is a cluster.
+    """
+    Z, weights = data.filled(), data.weights
+    thin = radii > _THIN**2 * quantile(radii, weights * (radii > _ROUNDING), 0.25)
+    centre = quantile(Z, weights * thin, 0.5)[None]
+    spread = quantile(squared_distances(Z, centre)[:, 0], weights * thin, 0.5)
+    return thin & ((centre**2).sum() < 3**2 * spread) & (weights @ thin < weights.sum() / 2)
 
 
 def _far(rows: Rows, mixture: Mixture, among: Array, weights: Array) -> Array:

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from fastgmm import AnomalyDetector, BayesianGaussianMixture, GaussianMixture
 from fastgmm.fitting.standard import Standard
+from fastgmm.fitting.tails import reaches
 from fastgmm.model.tile import Block
 from tests.helpers import KINDS, assert_same_bits, blobs
 
@@ -88,6 +89,78 @@ def test_many_gross_outliers_do_not_hide_mild_ones(mixture):
     train = np.r_[X[:1000], rng.normal(size=(80, 6)) * 1e4]
     detector = AnomalyDetector(mixture, contamination=0.08, random_state=0).fit(train)
     assert area(detector, X[1000:], X[1000:1100] + 4 * rng.choice([-1, 1], (100, 6))) > 0.99
+
+
+@pytest.mark.parametrize(("d", "k"), [(2, 1), (6, 1), (20, 1), (20, 3)])
+@pytest.mark.parametrize("spread", [30, 1e4])
+def test_a_quarter_of_gross_outliers_is_screened_out(d, k, spread):
+    X, rng = blobs(2000, d, k)[0], np.random.default_rng(0)
+    train = np.r_[X[:1000], rng.normal(size=(333, d)) * spread]
+    mild = X[1000:1200] + rng.choice([-8, 8], (200, d)) / np.sqrt(d)
+    detector = AnomalyDetector(GaussianMixture(k), random_state=0).fit(train)
+    assert area(detector, X[1000:], mild) > 0.99
+
+
+def test_a_thin_cluster_apart_from_the_others_is_kept():
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.normal(0, 0.01, (700, 3)), rng.normal(50, 1, (300, 3))]
+    detector = AnomalyDetector(GaussianMixture(2), random_state=0).fit(X)
+    assert_allclose(np.sort(detector.mixture_.weights_), [0.3, 0.7])
+
+
+HEAVY = {
+    "lognormal": lambda rng, n: rng.lognormal(size=n),
+    "downward": lambda rng, n: -rng.lognormal(0, 1.5, n),
+    "student": lambda rng, n: rng.standard_t(3, n),
+    "mostly zero": lambda rng, n: rng.lognormal(size=n) * (rng.random(n) < 0.25),
+}
+
+
+@pytest.mark.parametrize("name", HEAVY)
+def test_a_heavy_tail_does_not_take_all_the_flags(name):
+    rng = np.random.default_rng(0)
+    train, test = (np.c_[rng.normal(size=(n, 3)), HEAVY[name](rng, n)] for n in (5000, 20_000))
+    detector = AnomalyDetector(random_state=0).fit(train)
+    size = np.abs(test[:, 3])
+    assert (size[detector.predict(test) == -1] > np.quantile(size, 0.98)).mean() < 0.6
+    assert (detector.predict([[0, 0, 0, 2 * np.abs(train[:, 3]).max()]]) == -1).all()
+    test[:, 0] = 6
+    assert (detector.predict(test) == -1).all()
+
+
+def test_a_broken_correlation_between_heavy_columns():
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(3, (5000, 1)) + 0.1 * rng.normal(size=(5000, 2))
+    assert_array_equal(AnomalyDetector(random_state=0).fit(X).predict([[3, 3], [3, -3]]), [1, -1])
+
+
+def test_outliers_make_no_tail():
+    X = np.random.default_rng(0).normal(size=(5000, 4))
+    X[:25, 1], X[:250, 2], X[:, 3] = (
+        np.linspace(3, 10, 25),
+        np.linspace(8, 90, 250),
+        np.exp(X[:, 3]),
+    )
+    X[-50:, 3] = 1e4
+    standard = Standard.of(Block(X))
+    reach = reaches(standard) * standard.scale
+    assert_array_equal(reach[:3], 0)
+    assert 5 < reach[3] < 50
+
+
+@pytest.mark.parametrize(("d", "share"), [(1, 0.07), (2, 0.05), (4, 0.05), (4, 0.1), (100, 0.07)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_minority_mode_is_flagged_only_if_contamination_allows(d, share, seed):
+    rng = np.random.default_rng(seed)
+    X, rare = rng.normal(size=(8000, d)), rng.random(8000) < share
+    X[rare, : d // 2 + 1] += 10
+    detector = AnomalyDetector(random_state=seed).fit(X[:3000])
+    assert rare[detector.predict(X) == -1].mean() < 0.3
+    faults = X[rare]
+    faults[:, 0] += 15
+    assert (detector.predict(faults) == -1).all()
+    detector.set_params(contamination=share).fit(X[:3000])
+    assert (detector.predict(X[rare]) == -1).mean() > 0.8
 
 
 def test_real_rows_with_anomalies_left_in():
