@@ -39,7 +39,7 @@ _TAIL, _TAIL_COST = 4.0, 3.0  # standard deviations to a tail's end, and what co
 _MODE, _MINORITY = 0.035, 0.2  # between these shares, a separate group is kept above the threshold
 _ADJACENT = 4**2  # the squared distance between the cells of one group
 _TIGHTEST = 0.4  # a mode's variance over the usual cell's; tighter groups are taken for anomalies
-_FLAT = 0.2  # the least slope of a mode's log-density, over its cell's
+_FLAT = 0.1  # the least slope of a mode's log-density, over its cell's
 
 
 def cover(
@@ -228,9 +228,13 @@ def _discounted(
     Such a mode is made low and wide. Its rows rank last among the normal ones, in case they are
     anomalies after all, and only those beyond its rim are flagged. `sizes` are the partitions'.
     """
-    kind, distances = mixture.kind, data.each_distance(mixture, data.Z)
-    discounts, (counts, depths) = _discounts(data, mixture), _extents(data, distances, sizes)
-    shares = counts / counts.sum() @ (data.each_distance(mixture, mixture.means) < _ADJACENT)
+    kind, discounts = mixture.kind, _discounts(data, mixture)
+    if kind is TIED:  # one component cannot be widened
+        return _with_peaks(mixture, peaks - discounts)
+    distances = data.each_distance(mixture, data.Z)
+    counts, depths = _extents(data, distances, sizes)
+    adjacent = data.each_distance(mixture, mixture.means) < _ADJACENT
+    shares = counts / counts.sum() @ adjacent
     spared = (
         (discounts > 0)
         & (max(_MODE, 1.25 * contamination) < shares)
@@ -241,15 +245,13 @@ def _discounted(
     logs = peaks - distances / 2
     others = data.weights * ~spared[logs.argmax(axis=1)]
     threshold = quantile(logsumexp(logs, axis=1), others, contamination)
-    floors = threshold + depths * (1 if kind is TIED else _FLAT)  # a tied one cannot be widened
-    peaks = np.maximum(peaks - discounts, np.where(spared, floors, -np.inf))
-    if kind is not TIED:
-        slopes = np.ones(len(peaks))
-        slopes[spared] = np.minimum((peaks - threshold)[spared] / depths[spared], 1)
-        covariances = mixture.covariances / kind.per_scatter(slopes)
-        factors = kind.factorise(covariances, 1, jitter=True)
-        mixture = replace(mixture, covariances=covariances, factors=factors)
-    return _with_peaks(mixture, peaks)
+    rims = threshold - np.log(adjacent.sum(axis=0))  # the densities of a mode's cells add up
+    peaks, slopes = peaks - discounts, np.ones(len(peaks))
+    peaks[spared] = np.maximum(peaks, rims + _FLAT * depths)[spared]
+    slopes[spared] = np.clip((peaks - rims)[spared] / depths[spared], _FLAT, 1)
+    covariances = mixture.covariances / kind.per_scatter(slopes)
+    factors = kind.factorise(covariances, 1, jitter=True)
+    return _with_peaks(replace(mixture, covariances=covariances, factors=factors), peaks)
 
 
 def _extents(data: _Sample, distances: Array, sizes: list[int]) -> tuple[Array, Array]:

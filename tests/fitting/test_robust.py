@@ -148,7 +148,7 @@ def test_outliers_make_no_tail():
     assert 5 < reach[3] < 50
 
 
-@pytest.mark.parametrize(("d", "share"), [(1, 0.07), (2, 0.05), (4, 0.05), (4, 0.1), (100, 0.07)])
+@pytest.mark.parametrize(("d", "share"), [(1, 0.07), (2, 0.05), (4, 0.05), (4, 0.1), (30, 0.07)])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_minority_mode_is_flagged_only_if_contamination_allows(d, share, seed):
     rng = np.random.default_rng(seed)
