@@ -23,7 +23,7 @@ from fastgmm.estimators import validation as check
 from fastgmm.estimators.gaussian import GaussianMixture
 from fastgmm.estimators.model import MixtureModel
 from fastgmm.estimators.reader import Reader, Seed, Weights
-from fastgmm.fitting.cover import cover
+from fastgmm.fitting.cover import cover, widened
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.screen import screened_fit
 from fastgmm.fitting.state import Fitted
@@ -38,6 +38,7 @@ from fastgmm.model.tile import FLOAT64, Block
 class Calibration:
     offset: float
     normal: Summary  # the scores that p-values refer to
+    widening: Array | None  # of the default model's components, which explanations undo
 
 
 @storage.stored
@@ -99,6 +100,7 @@ class AnomalyDetector(OutlierMixin, Reader):
     mixture_: MixtureModel
     offset_: float
     _normal: Summary
+    _widening: Array | None
 
     def __init__(
         self,
@@ -131,7 +133,7 @@ class AnomalyDetector(OutlierMixin, Reader):
         """
         check.check_parameters(self, self._constraints)
         draft = self._reader()
-        textbook = None
+        textbook = draft._widening = None
         if self.mixture is not None and not self.robust:
             textbook = draft._adopt(clone(self.mixture)).fit(X, sample_weight=sample_weight)
         with draft._open(X, sample_weight, reset=True, again=True) as rows:
@@ -218,6 +220,8 @@ class AnomalyDetector(OutlierMixin, Reader):
         mixture = self._mixture()
         if not isinstance(top, Integral) or top < 1:
             raise ValueError(f"Invalid value for 'top': {top!r}. It must be an int of at least 1.")
+        if self._widening is not None:
+            mixture = widened(mixture, 1 / self._widening)
         names = getattr(self, "feature_names_in_", None)
         if names is None:
             names = np.array([f"x{column}" for column in range(self.n_features_in_)], object)
@@ -241,13 +245,15 @@ class AnomalyDetector(OutlierMixin, Reader):
         return tags
 
     def _records(self) -> dict[str, Any]:
-        return {"mixture": self.mixture_, "calibration": Calibration(self.offset_, self._normal)}
+        calibration = Calibration(self.offset_, self._normal, self._widening)
+        return {"mixture": self.mixture_, "calibration": calibration}
 
     def _restore(self, saved: storage.Saved) -> None:
         calibration = saved.record(Calibration, "calibration")
         self.mixture_ = saved.inner("mixture").fitted()
         self.n_features_in_ = self.mixture_.n_features_in_
         self.offset_, self._normal = calibration.offset, calibration.normal
+        self._widening = calibration.widening
 
     def _mixture(self) -> Mixture:
         check_is_fitted(self)
@@ -274,6 +280,7 @@ class AnomalyDetector(OutlierMixin, Reader):
         profile, random = rows.profile(), check_random_state(self.random_state)
         check.check_enough_rows(profile, k)
         rows.check_columns(profile)
+        contamination = float(self.contamination)
         model: Any = None
 
         def fit(block: Block) -> Mixture:
@@ -284,14 +291,14 @@ class AnomalyDetector(OutlierMixin, Reader):
             return model.fit(block.X, sample_weight=block.weights)._mixture()
 
         if self.mixture is None:
-            mixture = cover(rows, profile, self.robust, float(self.contamination), random)
+            mixture, self._widening = cover(rows, profile, self.robust, contamination, random)
             model = self._adopt(
                 GaussianMixture(len(mixture.means), covariance_type=mixture.kind.name)
             )
             model.n_features_in_ = rows.n_features
             model._publish(Fitted(Run(mixture, converged=True), FLOAT64))
         else:
-            mixture = screened_fit(rows, profile, fit, k, float(self.contamination), random)
+            mixture = screened_fit(rows, profile, fit, k, contamination, random)
         for part in model, getattr(model, "best_estimator_", model):
             if part._mixture() is not mixture:
                 fitted = part._current_fit()

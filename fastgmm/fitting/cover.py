@@ -44,8 +44,11 @@ _FLAT = 0.1  # the least slope of a mode's log-density, over its cell's
 
 def cover(
     rows: Rows, profile: Profile, robust: bool, contamination: float, random: np.random.RandomState
-) -> Mixture:
-    """Fit a sample of the rows. Unless `robust`, nothing is trimmed, dropped or discounted."""
+) -> tuple[Mixture, Array | None]:
+    """Fit a sample of the rows. Unless `robust`, nothing is trimmed, dropped or discounted.
+
+    If some components have been `widened`, the factors come with the mixture.
+    """
     d = rows.n_features
     size = min(max(_MOST_NUMBERS // d, _LEAST_ROWS), _MOST_ROWS)
     data = _Sample(rows, Standard.of(sample(rows, profile, size, random.randint(2**31))))
@@ -53,12 +56,20 @@ def cover(
     kind, partitions = _choose(data, kept, small, random)
     cells = [data.concentrate(_with_mode(data, each, kept), kept, kind).own for each in partitions]
     mixture, peaks = _smoothed(data, cells)
+    widening = None
     if robust:
         sizes = [len(each.counts) for each in cells]
-        mixture = _discounted(data, mixture, peaks, sizes, contamination)
-    else:
-        mixture = _with_peaks(mixture, peaks)
-    return _in_own_units(mixture, data.standard)
+        peaks, widening = _discounted(data, mixture, peaks, sizes, contamination)
+    mixture = _in_own_units(_with_peaks(mixture, peaks), data.standard)
+    return mixture if widening is None else widened(mixture, widening), widening
+
+
+def widened(mixture: Mixture, widening: Array) -> Mixture:
+    """Multiply each component's covariance by a factor, and keep the ratios of the peaks."""
+    scales = mixture.kind.per_scatter(widening)
+    covariances, factors = mixture.covariances * scales, mixture.factors / np.sqrt(scales)
+    wide = replace(mixture, covariances=covariances, factors=factors)
+    return _with_peaks(wide, mixture.constants)
 
 
 class _Sample:
@@ -222,15 +233,15 @@ def _discounts(data: _Sample, mixture: Mixture) -> Array:
 
 def _discounted(
     data: _Sample, mixture: Mixture, peaks: Array, sizes: list[int], contamination: float
-) -> Mixture:
-    """Apply the discounts, but keep above the threshold each mode that is too large to flag.
+) -> tuple[Array, Array | None]:
+    """The peaks less their discounts, and the widening of any mode that is too large to flag.
 
     Such a mode is made low and wide. Its rows rank last among the normal ones, in case they are
     anomalies after all, and only those beyond its rim are flagged. `sizes` are the partitions'.
     """
-    kind, discounts = mixture.kind, _discounts(data, mixture)
-    if kind is TIED:  # one component cannot be widened
-        return _with_peaks(mixture, peaks - discounts)
+    discounts = _discounts(data, mixture)
+    if mixture.kind is TIED:  # no component can be widened alone
+        return peaks - discounts, None
     distances = data.each_distance(mixture, data.Z)
     counts, depths = _extents(data, distances, sizes)
     adjacent = data.each_distance(mixture, mixture.means) < _ADJACENT
@@ -249,15 +260,13 @@ def _discounted(
     peaks, slopes = peaks - discounts, np.ones(len(peaks))
     peaks[spared] = np.maximum(peaks, rims + _FLAT * depths)[spared]
     slopes[spared] = np.clip((peaks - rims)[spared] / depths[spared], _FLAT, 1)
-    covariances = mixture.covariances / kind.per_scatter(slopes)
-    factors = kind.factorise(covariances, 1, jitter=True)
-    return _with_peaks(replace(mixture, covariances=covariances, factors=factors), peaks)
+    return peaks, 1 / slopes if spared.any() else None
 
 
 def _extents(data: _Sample, distances: Array, sizes: list[int]) -> tuple[Array, Array]:
     """Each cell's weight without trimming, and how far its log-density falls to its rim.
 
-    The rim would hold 99% of normal rows with the cell's median distance, which outliers leave be.
+    The rim holds 99% of a Gaussian with the cell's median distance, which outliers barely move.
     """
     partitions = np.split(distances, np.cumsum(sizes)[:-1], axis=1)
     members = np.hstack([p.argmin(axis=1)[:, None] == np.arange(p.shape[1]) for p in partitions])

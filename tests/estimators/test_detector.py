@@ -264,3 +264,12 @@ def test_explain_names_values_and_broken_correlations(mixture):
     assert two["expected"][0] == pytest.approx(60, abs=1)
     assert (gross["column"][0], *gross["cause"]) == ("wet", "value", "none", "none")
     assert set(ordinary["cause"]) == {"none"}
+
+
+def test_explanations_beside_a_minority_mode(tmp_path):
+    X = np.random.default_rng(0).normal(size=(4000, 4))
+    X[:280, :2] += 10
+    AnomalyDetector(random_state=0).fit(X).save(tmp_path / "detector.npz")
+    reasons = load(tmp_path / "detector.npz").explain([[0, 0, 6, 0], [10, 10, 6, 0]], top=1)
+    assert reasons[["column", "cause"]].tolist() == [[("x2", "value")]] * 2
+    assert (reasons["z"] > 5).all()
