@@ -253,7 +253,7 @@ def _discounted(
         & (data.radii(mixture.means, _MODE) < data.widest_mode)
         & (depths > _TIGHTEST * quantile(depths, counts, 0.5))
     )
-    logs = peaks - distances / 2
+    logs = peaks - discounts * ~spared - distances / 2
     others = data.weights * ~spared[logs.argmax(axis=1)]
     threshold = quantile(logsumexp(logs, axis=1), others, contamination)
     rims = threshold - np.log(adjacent.sum(axis=0))  # the densities of a mode's cells add up
