@@ -39,7 +39,7 @@ _TAIL, _TAIL_COST = 4.0, 3.0  # standard deviations to a tail's end, and what co
 _MODE, _MINORITY = 0.035, 0.2  # between these shares, a separate group is kept above the threshold
 _ADJACENT = 4**2  # the squared distance between the cells of one group
 _TIGHTEST = 0.4  # a mode's variance over the usual cell's; tighter groups are taken for anomalies
-_FLAT = 0.1  # the least slope of a mode's log-density, over its cell's
+_FLAT = 0.1  # a mode's slope over its cell's, or less if that would lift it above many rows
 
 
 def cover(
@@ -244,8 +244,8 @@ def _discounted(
         return peaks - discounts, None
     distances = data.each_distance(mixture, data.Z)
     counts, depths = _extents(data, distances, sizes)
-    adjacent = data.each_distance(mixture, mixture.means) < _ADJACENT
-    shares = counts / counts.sum() @ adjacent
+    gaps = data.each_distance(mixture, mixture.means)
+    shares = counts / counts.sum() @ (gaps < _ADJACENT)
     spared = (
         (discounts > 0)
         & (max(_MODE, 1.25 * contamination) < shares)
@@ -253,14 +253,19 @@ def _discounted(
         & (data.radii(mixture.means, _MODE) < data.widest_mode)
         & (depths > _TIGHTEST * quantile(depths, counts, 0.5))
     )
+    if not spared.any():
+        return peaks - discounts, None
     logs = peaks - discounts * ~spared - distances / 2
     others = data.weights * ~spared[logs.argmax(axis=1)]
-    threshold = quantile(logsumexp(logs, axis=1), others, contamination)
-    rims = threshold - np.log(adjacent.sum(axis=0))  # the densities of a mode's cells add up
-    peaks, slopes = peaks - discounts, np.ones(len(peaks))
-    peaks[spared] = np.maximum(peaks, rims + _FLAT * depths)[spared]
-    slopes[spared] = np.clip((peaks - rims)[spared] / depths[spared], _FLAT, 1)
-    return peaks, 1 / slopes if spared.any() else None
+    threshold, low = quantile(logsumexp(logs, axis=1), others, np.array([1, 3]) * contamination)
+    least = np.clip((low - threshold) / depths[spared], _FLAT / 4, _FLAT)
+    # The densities of a mode's cells add up.
+    rims = threshold - logsumexp(-gaps[spared][:, spared] * least / 2, axis=1)
+    peaks, widening = peaks - discounts, np.ones(len(peaks))
+    lead = (discounts[spared].max() - discounts[spared]) / 4  # the modes keep their order
+    peaks[spared] = np.maximum(peaks[spared], rims + least * depths[spared] + lead)
+    widening[spared] = np.maximum(depths[spared] / (peaks[spared] - rims), 1)
+    return peaks, widening
 
 
 def _extents(data: _Sample, distances: Array, sizes: list[int]) -> tuple[Array, Array]:
