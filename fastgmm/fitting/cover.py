@@ -271,12 +271,12 @@ def _discounted(
 def _extents(data: _Sample, distances: Array, sizes: list[int]) -> tuple[Array, Array]:
     """Each cell's weight without trimming, and how far its log-density falls to its rim.
 
-    The rim holds 99% of a Gaussian with the cell's median distance, which outliers barely move.
+    The rim holds 99.9% of a Gaussian with the cell's median distance, which outliers barely move.
     """
     partitions = np.split(distances, np.cumsum(sizes)[:-1], axis=1)
     members = np.hstack([p.argmin(axis=1)[:, None] == np.arange(p.shape[1]) for p in partitions])
     medians = np.nan_to_num(quantile(np.where(members, distances, np.nan), data.weights, 0.5))
-    return data.weights @ members, medians / 2 * chdtri(data.d, 0.01) / chdtri(data.d, 0.5)
+    return data.weights @ members, medians / 2 * chdtri(data.d, 0.001) / chdtri(data.d, 0.5)
 
 
 def _with_peaks(mixture: Mixture, peaks: Array) -> Mixture:
