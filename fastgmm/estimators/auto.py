@@ -215,10 +215,10 @@ def _refusals(candidates: list[Candidate], profile: Profile, d: int) -> dict[int
         except (ValueError, MemoryError) as error:
             refused[i] = error
         else:
-            if profile.n_positive < (least := least_rows(kind, k, d)):
+            if profile.total < (least := least_rows(kind, k, d)):
                 doomed[i] = least
     if doomed and len(refused) + len(doomed) == len(candidates):
         del doomed[min(doomed, key=doomed.__getitem__)]
     for i, least in doomed.items():
-        refused[i] = TooFewRowsError(f"It needs {least} rows, and there are {profile.n_positive}.")
+        refused[i] = TooFewRowsError(f"It needs {least} rows, and there are {profile.total:g}.")
     return refused

@@ -52,9 +52,12 @@ class ConditionalMixin(MixtureModel):
         given = self._positions(columns, d)
         if len(given) == d:
             raise ValueError(f"columns has all {d} columns, which leaves none for the result.")
-        if hasattr(values, "keys") and hasattr(self, "feature_names_in_"):
-            names, labelled = self.feature_names_in_[given], dict[Any, Any](values)  # type: ignore[arg-type]
-            values = [labelled[name] for name in names] if labelled.keys() >= {*names} else values
+        labelled = dict[Any, Any](values) if hasattr(values, "keys") else {}  # type: ignore[arg-type]
+        if hasattr(self, "feature_names_in_") and any(isinstance(key, str) for key in labelled):
+            names = self.feature_names_in_[given].tolist()
+            if absent := [name for name in names if name not in labelled]:
+                raise ValueError(f"values has the labels {list(labelled)}, but lacks {absent}.")
+            values = [labelled[name] for name in names]
         values = check.checked_array(np.atleast_1d(values), given.shape, "values")
         result = conditional.condition(mixture, given, values)
         if not np.isfinite(result.means).all():

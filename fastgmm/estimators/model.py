@@ -221,6 +221,10 @@ class MixtureModel(DensityMixin, Reader):
         return self._assigned_mixture(own.kind, edited) if edited else own
 
     def _assigned_mixture(self, kind: Covariance, edited: set[str]) -> Mixture:
+        if np.ndim(self.means_) != 2:
+            raise ValueError(
+                f"means_ must have shape (n_components, n_features), not {np.shape(self.means_)}."
+            )
         k, d = np.shape(self.means_)
         means, shape = check.checked_array(self.means_, (k, d), "means_"), kind.shape(k, d)
         weights = check.checked_array(self.weights_, (k,), "weights_")

@@ -4,32 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.data.rows import Rows
+from fastgmm.data.rows import Profile, Rows
 from fastgmm.data.sampling import sample
 from fastgmm.fitting.accelerated import Goal, converge
-from fastgmm.fitting.collapse import collapsed
+from fastgmm.fitting.collapse import Inspector
 from fastgmm.fitting.em import Run, step
 from fastgmm.fitting.kmeans import KMeans
 from fastgmm.fitting.moves import nestings, proposals
 from fastgmm.fitting.rules import Rule
 from fastgmm.fitting.views import views
+from fastgmm.model import loops
 from fastgmm.model.covariance import TIED_DIAG, Array, Covariance, IllDefinedCovarianceError
 from fastgmm.model.mixture import Mixture
-from fastgmm.model.tile import FLOAT64
+from fastgmm.model.tile import FLOAT64, Block
 
 _SHORT, _LONGER, _GLANCE = Goal(3e-4, 1, 20), Goal(2e-5, 1, 40), Goal(1e-3, 1, 3)
+_THOROUGH, _CHEAP_WORK = Goal(1e-6, 2, 100), 20_000_000  # multiply-adds an iteration
 _WORTHWHILE = 3e-4  # nats a row that a move must gain
 # Many components have many optima of nearly equal likelihood, in which one models the tails of
 # others and two clusters share one. The plain fit's groups are given up only for a clear gain.
 _LOYALTY, _MOST_LOYALTY = 5e-4, 6e-3  # nats a row: for each component above three, and in all
 _LLOYD_ITERATIONS, _LEAST_EFFORT = 10, 3
 _LEAST_ROWS, _ROWS_PER_COMPONENT, _ROWS_PER_PARAMETER = 4096, 200, 8
+_SORTED_COLUMNS = 32
 _MOST_CELLS = 1 << 23  # rows times components, of which moves hold about ten arrays
 
 
@@ -48,8 +52,12 @@ class Explorer:
     Each result depends on the sample, the seed, the type and the size alone.
     """
 
-    def __init__(self, rows: Rows, kmeans: KMeans, ridge: Array, seed: int) -> None:
-        """`rows` are the sample, and `kmeans` has the same with any holes filled."""
+    def __init__(
+        self, rows: Rows, kmeans: KMeans, profile: Profile, ridge: Array, seed: int
+    ) -> None:
+        """`rows` are a sample of those in `profile`. `kmeans` has the same, with holes filled."""
+        self.inspector = Inspector(kmeans.X, kmeans.weights, ridge)
+        self._row_weight = profile.total / profile.n_positive
         self._rows, self._kmeans, self._rule, self._seed = rows, kmeans, Rule(ridge), seed
         self._levels: dict[tuple[int, bool], _Level] = {}
         self._lock = threading.Lock()
@@ -62,12 +70,22 @@ class Explorer:
         if n <= 2 * size:
             return self._level(n, True).search(kind, k, n_threads).run
         # Most of the work is on a part of the sample. That can lack a rare, distant cluster, which
-        # k-means on the whole would find.
+        # k-means on the whole would find, and it cannot tell optima of nearly equal height apart.
         whole, options = self._level(n, False), []
+        cheap = loops.work(kind, k, n, d) <= _CHEAP_WORK
+        goal = _THOROUGH if cheap else _GLANCE
         with contextlib.suppress(IllDefinedCovarianceError):
-            found = self._level(size, True).search(kind, k, n_threads)
-            options.append(whole.climb(found.run.mixture, _GLANCE, n_threads))
-        return whole.best_of([*options, whole.seeding(kind, k, 0, _GLANCE, n_threads)]).run
+            part = self._level(size, True)
+            options.append(
+                whole.climb(part.search(kind, k, n_threads).run.mixture, goal, n_threads)
+            )
+            if cheap and kind is not TIED_DIAG:
+                plain = whole.climb(
+                    part.search(TIED_DIAG, k, n_threads).run.mixture, goal, n_threads
+                )
+                options.append(plain and whole.regroup(plain.run.mixture, kind, goal, n_threads))
+        options.append(whole.seeding(kind, k, 0, goal, n_threads))
+        return whole.best_of(options).run
 
     def _level(self, size: int, thorough: bool) -> _Level:
         with self._lock:
@@ -77,8 +95,12 @@ class Explorer:
                     profile = kmeans.rows.profile()
                     kmeans = KMeans(rows, sample(kmeans.rows, profile, size, self._seed))
                     rows = rows.of(sample(rows, profile, size, self._seed))
+                judge = partial(self.inspector.collapsed, n_rows=len(kmeans.X) * self._row_weight)
+                if thorough and not rows.incomplete:
+                    kmeans = KMeans(rows, _distinct(kmeans.X, kmeans.weights))
+                    rows = kmeans.rows
                 self._levels[size, thorough] = _Level(
-                    rows, kmeans, self._rule, self._seed, thorough
+                    rows, kmeans, judge, self._rule, self._seed, thorough
                 )
         return self._levels[size, thorough]
 
@@ -86,7 +108,16 @@ class Explorer:
 class _Level:
     """The search on one set of rows."""
 
-    def __init__(self, rows: Rows, kmeans: KMeans, rule: Rule, seed: int, thorough: bool) -> None:
+    def __init__(
+        self,
+        rows: Rows,
+        kmeans: KMeans,
+        judge: Callable[[Mixture], Array],
+        rule: Rule,
+        seed: int,
+        thorough: bool,
+    ) -> None:
+        self._collapsed = judge
         self._rows, self._kmeans, self._rule, self._seed = rows, kmeans, rule, seed
         self._views = views(kmeans, rule.ridge, 3 if thorough else 1)
         self._partitions: dict[tuple[int, int], Mixture] = {}  # all types use the same
@@ -111,7 +142,7 @@ class _Level:
         """`plain` is the best fit with one diagonal covariance, whose optima are the fewest."""
         tries = range(plain is not None, self._effort)
         options = [self.seeding(kind, k, number, _SHORT, n_threads) for number in tries]
-        if plain is not None and (first := self._from(plain, kind, _LONGER, n_threads)):
+        if plain is not None and (first := self.regroup(plain, kind, _LONGER, n_threads)):
             options.append(first._replace(bonus=min(_LOYALTY * max(k - 3, 0), _MOST_LOYALTY)))
         best = self.best_of(options)
         best = best if best.bonus else self._settled(best, n_threads)
@@ -153,9 +184,11 @@ class _Level:
             # Converged k-means gives the same few partitions again and again.
             iterations = _LLOYD_ITERATIONS if number < len(self._views) else 0
             self._partitions[k, number] = view.partition(k, random, iterations)
-        return self._from(self._partitions[k, number], kind, goal, n_threads)
+        return self.regroup(self._partitions[k, number], kind, goal, n_threads)
 
-    def _from(self, guide: Mixture, kind: Covariance, goal: Goal, n_threads: int) -> _Found | None:
+    def regroup(
+        self, guide: Mixture, kind: Covariance, goal: Goal, n_threads: int
+    ) -> _Found | None:
         """Climb from the groups that `guide` makes."""
         try:
             start = step(_precise(self._kmeans.rows, n_threads), guide, self._rule, kind).mixture
@@ -167,7 +200,7 @@ class _Level:
         (run,) = converge(_precise(self._rows, n_threads), self._rule, [Run(start)], goal)
         if isinstance(run, ValueError):
             return None
-        return _Found(run, collapsed(run.mixture, len(self._kmeans.X)))
+        return _Found(run, self._collapsed(run.mixture))
 
     @staticmethod
     def best_of(options: list[_Found | None]) -> _Found:
@@ -177,6 +210,14 @@ class _Level:
 
     def _settled(self, found: _Found, n_threads: int) -> _Found:
         return self.climb(found.run.mixture, _LONGER, n_threads) or found
+
+
+def _distinct(X: Array, weights: Array) -> Block:
+    """Sorted, with equal rows as one, so that neither order nor repeats for weights matter."""
+    order = np.lexsort(X.T[:_SORTED_COLUMNS])
+    X = X[order]
+    firsts = np.flatnonzero(np.append(True, (X[1:] != X[:-1]).any(axis=1)))
+    return Block(X[firsts], np.add.reduceat(weights[order], firsts))
 
 
 def _precise(rows: Rows, n_threads: int) -> Rows:

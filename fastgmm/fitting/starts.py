@@ -73,7 +73,7 @@ class Starts:
 
     def explorer(self, ridge: Array) -> Explorer:
         seed = int(self._random.randint(2**31))
-        return Explorer(self.rows.of(self._sample), self.kmeans, ridge, seed)
+        return Explorer(self.rows.of(self._sample), self.kmeans, self.profile, ridge, seed)
 
     @cached_property
     def overall(self) -> Statistics:

@@ -15,7 +15,7 @@ from fastgmm.data.progress import Progress
 from fastgmm.data.rows import Profile, Rows
 from fastgmm.data.table import Sliced
 from fastgmm.fitting.accelerated import Goal, converge
-from fastgmm.fitting.collapse import collapsed
+from fastgmm.fitting.collapse import Inspector
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.explore import Explorer
 from fastgmm.fitting.rules import Rule
@@ -91,7 +91,7 @@ class Sweep:
             raise ValueError(f"No candidate could be fitted. {candidates[0]}: {outcomes[0]}")
         polished: set[int] = set()
         while True:  # the best may yet collapse, and leave the lead to others
-            results = self._results()
+            results = self._results(explorer.inspector)
             scores, best = getattr(results, criterion), results.best(criterion)
             close = ~results.collapsed & (scores <= scores[best] + _CLOSE)
             if not (fresh := {best, *np.flatnonzero(close).tolist()} - polished):
@@ -160,7 +160,7 @@ class Sweep:
         self._rows.progress.task(f"{task} ({self._candidates[i]})")
         self._rows.progress.rows(done, total, "models")
 
-    def _results(self) -> Results:
+    def _results(self, inspector: Inspector) -> Results:
         profile, d, rows = self._profile, self._rows.n_features, []
         for i, (kind, k) in enumerate(self._candidates):
             outcome, (plain, labelled) = self._outcomes[i], self._likelihoods[i]
@@ -171,7 +171,7 @@ class Sweep:
                 criteria.bic(labelled, p, profile.total),
             )
             if isinstance(outcome, Run):
-                fallen = collapsed(outcome.mixture, evidence(profile)).any()
+                fallen = inspector.collapsed(outcome.mixture, profile.total).any()
                 state = outcome.converged, fallen, "" if math.isfinite(plain) else "It overflowed."
             else:
                 state = (
@@ -181,8 +181,3 @@ class Sweep:
                 )
             rows.append((k, kind.name, plain, p, *scores, *state))
         return Results(*map(np.array, zip(*rows, strict=True)))
-
-
-def evidence(profile: Profile) -> float:
-    """The rows that a fit rests on. A heavy row has no more spread than a light one."""
-    return min(profile.total, profile.n_positive)

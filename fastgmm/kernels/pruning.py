@@ -17,7 +17,8 @@ from fastgmm.kernels.compilation import Integers, Reals, kernel
 from fastgmm.kernels.tiles import gather_rows, list_lanes, padded
 from fastgmm.kernels.vector import fma, if_greater, load, maximum, positive_lanes, store, zeros
 
-_REST = 15  # tiles for which a thread gives up, when bounds have spared it too little
+_SPELL = 40  # tiles for which a thread keeps to the head that did best, or to none
+_COPY = 24  # copying a row costs this over d of computing its distance
 _SLACK = 1e-3  # for the rounding of the comparison
 
 
@@ -25,8 +26,9 @@ _SLACK = 1e-3  # for the rounding of the comparison
 def pruned(real: np.dtype) -> Callable[..., None]:
     """`distances.triangular`, except that out[c, i] may be only a bound that is under the floor.
 
-    `constants` are those of `posterior.softmax`. `spare` has room for d + 4 lines, and `index` for
-    one line and, before it, the count of tiles to rest.
+    `constants` are those of `posterior.softmax`. `spare` has room for d + 4 lines. `index` has room
+    for one line, after two numbers that last from tile to tile: the head in use, and for how many
+    more tiles. A thread tries the head `least`, then twice that, and then none.
     """
     L, W, P = cpu.lanes(real), cpu.wide(real), cpu.panel(real)
 
@@ -35,7 +37,7 @@ def pruned(real: np.dtype) -> Callable[..., None]:
         x: Reals,
         pitch: int,
         d: int,
-        head: int,
+        least: int,
         k: int,
         means: Reals,
         factors: Reals,
@@ -46,14 +48,13 @@ def pruned(real: np.dtype) -> Callable[..., None]:
         index: Integers,
         count: int,
     ) -> None:
-        resting, zero, one = index[0] > 0, np.int64(0), np.int64(1)
-        stop = d if resting else head
-        invoke(triangular, (x, pitch, d, k, means, factors, step, out, zero, stop, count))
-        if resting:
-            index[0] -= 1
+        head, zero, one = index[0] if index[1] else least, np.int64(0), np.int64(1)
+        index[1] = max(index[1] - 1, 0)
+        invoke(triangular, (x, pitch, d, k, means, factors, step, out, zero, head, count))
+        if head == d:
             return
-        labels, exact, found, least = spare, spare + pitch, spare + 2 * pitch, spare + 3 * pitch
-        copies, rows, count = spare + 4 * pitch, index + 1, padded(count, P)
+        labels, exact, found, floors = spare, spare + pitch, spare + 2 * pitch, spare + 3 * pitch
+        copies, rows, count = spare + 4 * pitch, index + 2, padded(count, P)
         for i in range(0, count, W):
             top, label = zeros(x, 1, W) - np.inf, zeros(x, 1, W)
             for c in range(k):
@@ -71,17 +72,19 @@ def pruned(real: np.dtype) -> Callable[..., None]:
                     wanted = if_greater(miss * miss, 0.0, 0.0, 1.0)
                     if rivals:
                         bound = fma(load(line + i, 1, L, 0), -0.5, constants[c])
-                        wanted = if_greater(load(least + i, 1, L, 0), bound, 0.0, 1.0) - wanted
+                        wanted = if_greater(load(floors + i, 1, L, 0), bound, 0.0, 1.0) - wanted
                     n = list_lanes(positive_lanes(wanted), i, rows, n)
-                if rivals and 2 * n > count:
+                cost = padded(n, P) + n * _COPY // d  # in rows
+                if rivals and cost > count:
                     invoke(triangular, (x, pitch, d, one, mean, factor, step, line, head, d, count))
                     spent += count
                 elif n:
                     gather_rows(x, pitch, d, rows, n, copies, L)
+                    gather_rows(line, pitch, 1, rows, n, found, L)
                     invoke(
-                        triangular, (copies, pitch, d, one, mean, factor, step, found, zero, d, n)
+                        triangular, (copies, pitch, d, one, mean, factor, step, found, head, d, n)
                     )
-                    spent += padded(n, P) + n
+                    spent += cost
                     for m in range(n):
                         i = rows[m]
                         if rivals:
@@ -89,9 +92,13 @@ def pruned(real: np.dtype) -> Callable[..., None]:
                         else:
                             best = constants[c] - found[m] / 2
                             exact[i] = found[m]
-                            least[i] = best + constants[k] - _SLACK * (1 + abs(best))
+                            floors[i] = best + constants[k] - _SLACK * (1 + abs(best))
         for i in range(count):
             out[int(labels[i]) * pitch + i] = exact[i]
-        index[0] = _REST if 5 * spent > 4 * k * count else 0
+        share = spent / (k * count)
+        if head == least and share > 0.4:
+            index[0], index[1] = min(2 * least, d), _SPELL
+        elif share > 0.85:
+            index[0], index[1] = d, _SPELL
 
     return body

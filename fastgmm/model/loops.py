@@ -31,11 +31,11 @@ _BOUNDS = 256
 
 def is_small(kind: Covariance, k: int, n: int, d: int, n_threads: int) -> bool:
     """Whether an iteration is best left to one compiled loop."""
-    return _work(kind, k, n, d) <= (_SMALL if n_threads > 1 else 20 * _SMALL)
+    return work(kind, k, n, d) <= (_SMALL if n_threads > 1 else 20 * _SMALL)
 
 
-def _work(kind: Covariance, k: int, n: int, d: int) -> int:
-    """A pass, and an M-step that is worth a hundred rows."""
+def work(kind: Covariance, k: int, n: int, d: int) -> int:
+    """Multiply-adds for an iteration: a pass, and an M-step that is worth a hundred rows."""
     return (n + 128) * (16 * d + 32 * k + 2 * k * d + 2 * kind.n_parameters(k, d))
 
 
@@ -119,7 +119,7 @@ class Lloyd:
         state, fused, (n, d) = self._state, self._loop.fused, block.X.shape
         state[STATUS], state[COUNT] = GOING, 0
         small = is_small(SPHERICAL, self._plan.k, n, d, n_threads)
-        most = max(1, _BRIEF // _work(SPHERICAL, self._plan.k, n, d))
+        most = max(1, _BRIEF // work(SPHERICAL, self._plan.k, n, d))
         while state[STATUS] == GOING and state[COUNT] < times:
             if small:
                 self._loop.repeat(block, min(times - int(state[COUNT]), most))
@@ -225,7 +225,7 @@ class Ascent:
         """Make up to so many iterations. False if the next one needs more care."""
         if (loop := self._loops.get(self._plan)) is None:
             loop = self._loops[self._plan] = self._build(self._plan)
-        most = max(1, _BRIEF // _work(self._kind, self._k, *block.X.shape))
+        most = max(1, _BRIEF // work(self._kind, self._k, *block.X.shape))
         loop.repeat(block, min(times, most, _BOUNDS))
         self._drain()
         return bool(self._state[STATUS] != TROUBLE)

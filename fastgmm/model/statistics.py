@@ -22,7 +22,7 @@ class Statistics:
 
     @property
     def total(self) -> float:
-        return float(self.counts.sum())
+        return float(self.counts.cumsum()[-1])  # in the kernels' order, for the same bits
 
     def recounted(self, counts: Array) -> Statistics:
         """The same means and covariances, as if these were the counts."""

@@ -29,12 +29,7 @@ def correlated_groups(n, d):
     return X * 10 ** rng.uniform(-1, 3, d), labels
 
 
-@parametrize_with_checks(
-    [AutoGaussianMixture([1, 2], ["full", "tied_diag"])],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "the start is random"
-    },
-)
+@parametrize_with_checks([AutoGaussianMixture([1, 2], ["full", "tied_diag"])])
 @pytest.mark.filterwarnings("ignore:Every candidate")
 def test_protocol(estimator, check):
     check(estimator)
@@ -60,8 +55,9 @@ def test_it_runs_to_real_convergence():
     rng = np.random.default_rng(0)
     X = np.concatenate([rng.normal(0, 1, 90_000), rng.normal(2, 1, 10_000)])[:, None]
     assert GaussianMixture(2, random_state=0).fit(X).weights_.min() > 0.25
-    model = auto(2, "full").fit(X)
-    assert model.weights_.min() == pytest.approx(0.1, abs=0.02)
+    for seed in range(4):
+        model = AutoGaussianMixture(2, "full", random_state=seed).fit(X)
+        assert model.weights_.min() == pytest.approx(0.1, abs=0.02)
     further = reference.em(X, parameters_of(model), "full", 20)
     assert reference.e_step(X, *further, "full")[0].mean() - model.score(X) < 1e-8
 
@@ -102,10 +98,37 @@ def test_parameters_of_the_tied_types(kind, count):
 
 
 def test_a_collapsed_candidate_is_marked_and_not_chosen():
-    X = np.vstack([blobs(200, 2, 1)[0], [[500.0, 500.0]] * 2])
+    X = np.vstack([np.random.default_rng(0).normal(size=(6, 2)), [[70.0, 70.0]] * 3])
     model = auto([1, 2], "full").fit(X)
     assert model.results_["collapsed"].tolist() == [False, True]
     assert model.results_["bic"].argmin() == 1 and chosen(model) == ("full", 1)
+
+
+@pytest.mark.parametrize("outliers", [[[50, 50]], [[-999, -999]] * 5, [[1e6, 0], [0, -1e4]]])
+def test_gross_outliers_leave_the_other_groups_as_they_are(outliers):
+    X, labels = correlated_groups(600, 2)
+    X = np.vstack([X / X.std(axis=0), outliers])
+    model = auto(range(1, 7)).fit(X)
+    assert chosen(model)[0] == "full" and same_partition(model.predict(X[:600]), labels)
+
+
+def test_a_small_tight_cluster_is_no_collapse():
+    X = np.random.default_rng(0).normal(size=(525, 2)) * 10
+    X[:25] = X[:25] / 100 + 20
+    assert chosen(auto(range(1, 4)).fit(X)) == ("spherical", 2)
+
+
+@pytest.mark.parametrize("deviation", [1, 2, 5])
+def test_steps_of_a_rounded_measurement_are_not_clusters(deviation):
+    X = np.random.default_rng(0).normal(0, deviation, (3000, 1)).round()
+    assert chosen(auto().fit(X))[1] == 1
+    values, counts = np.unique(X, return_counts=True)
+    assert chosen(auto().fit(values[:, None], sample_weight=counts))[1] == 1
+
+
+def test_a_discrete_column_of_many_values_that_follows_the_groups():
+    X, labels = blobs(1400, 3, 7, spread=10.0)
+    assert same_partition(auto().fit_predict(np.column_stack([X, labels])), labels)
 
 
 def test_a_small_cluster_apart_from_the_rest_is_no_collapse():

@@ -183,3 +183,10 @@ def test_the_chosen_model_has_them_too():
     assert type(auto.condition("a", 0)) is GaussianMixture
     blank = FRAME.assign(b=np.nan)
     assert auto.impute(blank).equals(auto.best_estimator_.impute(blank))
+
+
+@pytest.mark.parametrize("labelled", [dict, pd.Series])
+def test_labelled_values_must_have_every_name(labelled):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=["a", "b", "c"])
+    with pytest.raises(ValueError, match=r"but lacks \['a'\]"):
+        GaussianMixture().fit(frame).condition(["a", "b"], labelled({"b": 1.0, "A": 2.0}))
