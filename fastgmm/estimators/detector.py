@@ -45,7 +45,8 @@ class Calibration:
 class AnomalyDetector(OutlierMixin, Reader):
     """Flags the rows whose density under a Gaussian mixture is below a threshold.
 
-    Every X is an array-like or data frame of shape (n_samples, n_features), a path or a scan.
+    Every X is an array-like or data frame of shape (n_samples, n_features), a path, a scan or
+    a Dask collection.
     Methods with a number for each row take `out`, the path of a `.npy` file to write it to. They
     then return that file as a read-only memmap.
 
@@ -126,7 +127,7 @@ class AnomalyDetector(OutlierMixin, Reader):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features), path or scan
+        X : array-like of shape (n_samples, n_features), path, scan or Dask collection
         y : ignored; labels go to `calibrate`
         sample_weight : array-like of shape (n_samples,), or a column's name, optional
             Frequencies: a row of weight 3 counts as three equal rows.
@@ -166,7 +167,7 @@ class AnomalyDetector(OutlierMixin, Reader):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features), path or scan
+        X : array-like of shape (n_samples, n_features), path, scan or Dask collection
         y : array-like of shape (n_samples,)
             An anomaly is True among booleans, 1 among 0 and 1, or -1 among -1 and 1.
         sample_weight : as for `fit`

@@ -79,6 +79,19 @@ def test_version_1_files(name, cls):
     assert_allclose(model.partial_fit(rows).means_, want["means_after_partial_fit"], rtol=1e-10)
 
 
+@pytest.mark.parametrize("name", ["auto", "detector"])
+def test_version_1_files_with_records_of_their_own(name):
+    model, want = (
+        load(SAVED / f"{name}-v1.npz"),
+        json.loads((SAVED / f"{name}-v1.json").read_text()),
+    )
+    rows = pd.DataFrame(want["rows"], columns=["a", "b"], dtype=float)
+    assert_allclose(model.score_samples(rows), want["scores"], rtol=1e-12)
+    assert model.predict(rows).tolist() == want["labels"]
+    own = model.results_["bic"] if name == "auto" else model.p_values(rows)
+    assert_allclose(own, want["own"], rtol=1e-9)
+
+
 def test_the_documented_arrays_are_enough_to_score(tmp_path):
     model = GaussianMixture(3).fit(X)
     model.save(tmp_path / "model.npz")
