@@ -27,7 +27,7 @@ from fastgmm.model.tile import FLOAT64, Block
 
 _SHORT, _LONGER, _GLANCE = Goal(3e-4, 1, 20), Goal(2e-5, 1, 40), Goal(1e-3, 1, 3)
 _THOROUGH, _CHEAP_WORK = Goal(1e-6, 2, 100), 20_000_000  # multiply-adds an iteration
-_WORTHWHILE = 3e-4  # nats a row that a move must gain
+_WORTHWHILE, _TIE = 3e-4, 1e-6  # nats a row that a move must gain, and that a later fit must
 # Many components have many optima of nearly equal likelihood, in which one models the tails of
 # others and two clusters share one. The plain fit's groups are given up only for a clear gain.
 _LOYALTY, _MOST_LOYALTY = 5e-4, 6e-3  # nats a row: for each component above three, and in all
@@ -204,9 +204,11 @@ class _Level:
 
     @staticmethod
     def best_of(options: list[_Found | None]) -> _Found:
+        """The first of the best, so that rounding does not choose between copies of one fit."""
         if not any(options):
             raise IllDefinedCovarianceError
-        return max(filter(None, options), key=_Found.merit)
+        top = max(found.merit(_TIE) for found in options if found)
+        return next(found for found in options if found and found.merit() >= top)
 
     def _settled(self, found: _Found, n_threads: int) -> _Found:
         return self.climb(found.run.mixture, _LONGER, n_threads) or found
