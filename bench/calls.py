@@ -8,7 +8,7 @@ import sklearn.mixture
 from sklearn.datasets import load_sample_image
 
 import fastgmm
-from bench.common import Case, Report, patches, print_machine, seconds
+from bench.common import Case, Report, at_best, patches, print_machine, seconds
 
 LARGE = Case("full", 1_000_000, 16, 16)
 
@@ -35,7 +35,7 @@ def calling(method, case, argument):
 
 
 def calls():
-    """(what, the call for a module, calls in one timing, target). 5 is for those with no target."""
+    """(what, the call for a module, calls in one timing, target)."""
     pixels, X = load_sample_image("china.jpg").reshape(-1, 3), LARGE.rows()
     yield "fit 200 x 1, k=2", fitting(separate(200, 1, 2), 2), 50, 5
     yield "fit 1,500 x 2, k=3, n_init=10", fitting(separate(1500, 2, 3), 3, n_init=10), 5, 15
@@ -62,15 +62,20 @@ def calls():
     yield "Bayesian fit 300 x 2, k=5", fitting(odd[:300, :2], 5, "BayesianGaussianMixture"), 3, 3
 
 
+def repeated(call, count):
+    return lambda: [call() for _ in range(count)]
+
+
 def main(only=""):
     print_machine()
     report = Report("call", "scikit-learn / fastgmm, ms")
     for what, prepare, count, target in calls():
         if only in what:
-            times = []
-            for call, repeats in (prepare(sklearn.mixture), 2), (prepare(fastgmm), 4):
-                batch = lambda: [call() for _ in range(count)]  # noqa: B023, E731
-                times.append(1e3 * seconds(batch, repeats if count == 1 else 9) / count)
+            theirs, ours = (
+                repeated(prepare(module), count) for module in (sklearn.mixture, fastgmm)
+            )
+            rounds = [(at_best(theirs, 1), seconds(ours)) for _ in range(1 if count == 1 else 8)]
+            times = 1e3 * np.min(rounds, axis=0) / count
             detail = f"{times[0]:.4g} / {times[1]:.3g}"
             report.add(what, detail, value=times[0] / times[1], least=target)
     return report.missed

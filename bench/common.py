@@ -12,7 +12,7 @@ from cpuinfo import get_cpu_info
 from sklearn.datasets import load_sample_image
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.image import extract_patches_2d
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 DTYPES = (np.float64, np.float32)
 warnings.simplefilter("ignore", ConvergenceWarning)
@@ -93,6 +93,13 @@ def seconds(work, repeats=3):
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def at_best(work, repeats=3):
+    """`seconds` for a peer, whose threads help on some shapes and hurt on others."""
+    with threadpool_limits(1):
+        serial = seconds(work, repeats)
+    return min(serial, seconds(work, repeats))
 
 
 def per_iteration(fit, iterations, repeats=3):

@@ -12,7 +12,7 @@ import numpy as np
 import sklearn.mixture
 
 import fastgmm
-from bench.common import Report, print_machine, seconds
+from bench.common import Report, at_best, print_machine, seconds
 
 KINDS, SEEDS = ("full", "tied", "diag", "spherical"), 100
 
@@ -34,7 +34,7 @@ def sweep(report, X, repeats):
             theirs.append(sklearn.mixture.GaussianMixture(k, **options).fit(X).bic(X))
 
     auto.fit(X)
-    mine, other = seconds(lambda: auto.fit(X), 3), seconds(loop, repeats)
+    mine, other = seconds(lambda: auto.fit(X), 3), at_best(loop, repeats)
     name = f"36 candidates on {X.shape[0]:,} x {X.shape[1]}"
     report.add(f"{name}: speed-up", f"{other:.2f} / {mine:.2f} s", value=other / mine, least=5)
     report.add("its winning BIC less theirs", "", value=auto.bic(X) - min(theirs), most=0)
@@ -56,7 +56,7 @@ def clusters(report, path):
     found = np.mean([finds_all(search(seed).means_, centres) for seed in range(SEEDS)])
     report.add(f"{path.stem}: seeds that find all clusters", "", value=found, least=0.95)
     theirs = sklearn.mixture.GaussianMixture(len(centres), n_init=10, random_state=0)
-    mine, other = seconds(lambda: search(0)), seconds(lambda: theirs.fit(X))
+    mine, other = seconds(lambda: search(0)), at_best(lambda: theirs.fit(X))
     detail = f"{other:.2f} / {mine:.3f} s"
     report.add(f"{path.stem}: speed-up over n_init=10", detail, value=other / mine, least=1)
 

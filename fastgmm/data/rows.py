@@ -80,6 +80,7 @@ class Rows:
     def __exit__(self, *error: object) -> None:
         self.progress.clear()
         self.table.close()
+        pool.trim()
 
     def of(self, block: Block) -> Rows:
         """Some of these rows, in memory."""

@@ -24,6 +24,7 @@ from fastgmm.kernels.cpu import round_up
 
 _MAX_ARGUMENTS = 15
 _MAX_SLOTS = 64
+_ENOUGH_SLOTS, _CACHED_SLOT_BYTES = 16, 4 << 20  # there are more only if all stay in cache
 _SLOT_BYTES = 128 << 20  # for all slots together, unless two need more
 # Work is counted in multiply-adds.
 _LEAST_SPAN_WORK = 400_000  # below this, waking a thread costs more than it saves
@@ -235,7 +236,8 @@ def _divide(n_rows: int, whole: int, tile: int, work: int, n_totals: int) -> tup
         n_rows * work // _LEAST_SPAN_WORK,
         max(n_rows, whole) * work // max(1, _WORK_PER_TOTAL * n_totals),
     )
-    room = max(2, _SLOT_BYTES // (8 * n_totals + 1))
+    size = 8 * n_totals + 1
+    room = min(max(2, _SLOT_BYTES // size), max(_ENOUGH_SLOTS, _CACHED_SLOT_BYTES // size))
     n_slots = 1 << max(1, min(worth, room, _MAX_SLOTS, -(-n_rows // tile))).bit_length() - 1
     rounds = -(-n_rows * work // (n_slots * _MOST_SPAN_WORK))
     return round_up(-(-n_rows // (n_slots * rounds)), min(tile, 64)), n_slots

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 Built = TypeVar("Built")
 
-_MOST_BYTES = 48 << 20
+_MOST_BYTES, _ROOM = 48 << 20, 36 << 20  # before a trim, and after
 _idle: dict[Hashable, Any] = {}  # the oldest first; each operation on it is atomic
 _grown = 0  # bytes since they were last counted
 
@@ -25,12 +25,21 @@ def take(build: Callable[..., Built], *arguments: Hashable) -> Built:
 
 
 def give(built: Any) -> None:
+    """It stays, however large, until another is given or `trim` is called."""
     global _grown
     size = built.n_bytes()
     _grown, built.pool_bytes = _grown + size - built.pool_bytes, size
+    if size > _ROOM or _grown > _MOST_BYTES - _ROOM:
+        trim()
+        _grown = size if size > _ROOM else 0
     _idle[built.pool_key] = built
-    if _grown > _MOST_BYTES // 4:
-        _grown, room = 0, _MOST_BYTES * 3 // 4
+
+
+def trim() -> None:
+    """Drop the oldest, if there may be too many."""
+    global _grown
+    if _grown > _MOST_BYTES - _ROOM:
+        _grown, room = 0, _ROOM
         for key, idle in reversed(_idle.copy().items()):
             if idle.pool_bytes > room:
                 _idle.pop(key, None)
