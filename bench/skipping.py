@@ -31,7 +31,8 @@ def apart(distance):
 def main():
     print_machine()
     report = Report("what", "ms an iteration")
-    overlapping, plain = iteration(*apart(3)), iteration(*apart(3), skipping=False)
+    rounds = [(iteration(*apart(3)), iteration(*apart(3), skipping=False)) for _ in range(3)]
+    overlapping, plain = np.min(rounds, axis=0)
     detail = f"{1e3 * overlapping:.0f} / {1e3 * plain:.0f}"
     report.add(f"{CASE}, 3 apart: over no skipping", detail, value=overlapping / plain, most=1.03)
     for distance, target in (80, 5), (40, 5), (20, 1):

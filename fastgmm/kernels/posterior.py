@@ -14,7 +14,16 @@ from fastgmm.kernels import cpu
 from fastgmm.kernels.compilation import Doubles, Reals, kernel
 from fastgmm.kernels.elementary import exp, log, series
 from fastgmm.kernels.tiles import add_row_sums
-from fastgmm.kernels.vector import fma, if_greater, load, maximum, stack, store, zeros
+from fastgmm.kernels.vector import (
+    fma,
+    if_greater,
+    load,
+    maximum,
+    positive_lanes,
+    stack,
+    store,
+    zeros,
+)
 
 # The totals: lost rows, weighted log-likelihood, weighted entropy, padding.
 LOST, LOG_LIKELIHOOD, ENTROPY, N_TOTALS = 0, 1, 2, 4
@@ -52,6 +61,9 @@ def softmax(real: np.dtype) -> Callable[..., None]:
             for c in range(k):
                 cell = r + (c * pitch + i)
                 gap = maximum(fma(load(cell, 1, W, 0), -0.5, constants[c]), bottom) - top
+                if not positive_lanes(gap - floor):
+                    store(cell, zeros(r, 1, W), 0)
+                    continue
                 share = exp(gap, floor, terms)
                 total += share
                 moment = fma(share, gap, moment)

@@ -23,17 +23,19 @@ _SLACK = 1e-3  # for the rounding of the comparison
 
 
 @kernel
-def pruned(real: np.dtype) -> Callable[..., None]:
+def pruned(real: np.dtype, side: int) -> Callable[..., None]:
     """`distances.triangular`, except that out[c, i] may be only a bound that is under the floor.
 
+    `narrow` is its variant for a few rows.
     `constants` are those of `posterior.softmax`. `spare` has room for d + 4 lines. `index` has room
     for one line, after two numbers that last from tile to tile: the head in use, and for how many
-    more tiles. A thread tries the head `least`, then twice that, and then none.
+    more tiles. A thread tries the head `least`, then up to twice that, and then none.
     """
     L, W, P = cpu.lanes(real), cpu.wide(real), cpu.panel(real)
 
     def body(
         triangular: int,
+        narrow: int,
         x: Reals,
         pitch: int,
         d: int,
@@ -74,7 +76,7 @@ def pruned(real: np.dtype) -> Callable[..., None]:
                         bound = fma(load(line + i, 1, L, 0), -0.5, constants[c])
                         wanted = if_greater(load(floors + i, 1, L, 0), bound, 0.0, 1.0) - wanted
                     n = list_lanes(positive_lanes(wanted), i, rows, n)
-                cost = padded(n, P) + n * _COPY // d  # in rows
+                cost = padded(n, L if n <= 2 * L else P) + n * _COPY // d  # in rows
                 if rivals and cost > count:
                     invoke(triangular, (x, pitch, d, one, mean, factor, step, line, head, d, count))
                     spent += count
@@ -82,7 +84,8 @@ def pruned(real: np.dtype) -> Callable[..., None]:
                     gather_rows(x, pitch, d, rows, n, copies, L)
                     gather_rows(line, pitch, 1, rows, n, found, L)
                     invoke(
-                        triangular, (copies, pitch, d, one, mean, factor, step, found, head, d, n)
+                        narrow if n <= 2 * L else triangular,
+                        (copies, pitch, d, one, mean, factor, step, found, head, d, n),
                     )
                     spent += cost
                     for m in range(n):
@@ -96,9 +99,9 @@ def pruned(real: np.dtype) -> Callable[..., None]:
         for i in range(count):
             out[int(labels[i]) * pitch + i] = exact[i]
         share = spent / (k * count)
-        if head == least and share > 0.4:
-            index[0], index[1] = min(2 * least, d), _SPELL
-        elif share > 0.85:
-            index[0], index[1] = d, _SPELL
+        if share > 0.85:
+            index[0], index[1] = min(2 * least, d) if head == least else d, _SPELL
+        elif share * d * d > 3 * head * side and head < 2 * least:  # more than a longer head costs
+            index[0], index[1] = min(head + side, d), _SPELL
 
     return body

@@ -44,7 +44,12 @@ def triangular_distances(tile: Tile, shared: bool, constants: np.ndarray | None 
         return
     head = cpu.round_up(max(6, d // 4), tile.side)
     room = tile.lines(d + 4), tile.program.scratch(8 * (tile.pitch + 32))
-    tile.add(pruning.pruned(tile.real), step, *x, head, *model, constants, tile.r, *room, work=work)
+    kernels = (
+        pruning.pruned(tile.real, tile.side),
+        step,
+        distances.triangular(tile.real, tile.side, True, True),
+    )
+    tile.add(*kernels, *x, head, *model, constants, tile.r, *room, work=work)
 
 
 def whitened_distances(tile: Tile) -> None:
