@@ -6,6 +6,8 @@ equal in some column, or lie in a plane. docs/choosing.md has these rules as a t
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from fastgmm.model.covariance import Array, Covariance
@@ -63,13 +65,16 @@ class Inspector:
         few = rows < max(few, 1.5 * (needed - 1))
         if mixture.weights[fallen].sum() > _MOST_REMOTE:
             return fallen | few
+        # A doubtful component's own covariance may be too thin to measure distances by.
         heaviest = mixture.factors[np.where(fallen, 0, rows).argmax()]
         factors = [
             heaviest if bad else own for bad, own in zip(fallen | few, mixture.factors, strict=True)
         ]
         for c in np.flatnonzero(fallen | few).tolist():
             margin = _REMOTE if fallen[c] and rows[c] < _GROUP else _APART
-            fallen[c] = not _isolated(mixture, factors, c, margin)
+            fallen[c] = not all(
+                _isolated(mixture, f, c, margin) for f in (mixture.factors, factors)
+            )
         return fallen
 
     def _on_steps(self, mixture: Mixture) -> Array:
@@ -108,7 +113,7 @@ def _thin(mixture: Mixture) -> Array:
 
 
 @np.errstate(over="ignore")
-def _isolated(mixture: Mixture, factors: list[Array], c: int, margin: float) -> bool:
+def _isolated(mixture: Mixture, factors: Iterable[Array], c: int, margin: float) -> bool:
     gaps, reach = mixture.means[c] - mixture.means, mixture.means.shape[1] ** 0.5 + margin
     return all(
         (mixture.kind.whiten(gaps[other][None], factor) ** 2).sum() > reach**2

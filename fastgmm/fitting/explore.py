@@ -20,6 +20,7 @@ from fastgmm.fitting.kmeans import KMeans
 from fastgmm.fitting.moves import nestings, proposals
 from fastgmm.fitting.rules import Rule
 from fastgmm.fitting.views import views
+from fastgmm.kernels import turns
 from fastgmm.model import loops
 from fastgmm.model.covariance import TIED_DIAG, Array, Covariance, IllDefinedCovarianceError
 from fastgmm.model.mixture import Mixture
@@ -129,11 +130,15 @@ class _Level:
     def search(self, kind: Covariance, k: int, n_threads: int) -> _Found:
         if k == 1:
             return self.best_of([self.seeding(kind, k, 0, _GLANCE, n_threads)])
-        with self._locks.setdefault(k, threading.Lock()):
+        if not (lock := self._locks.setdefault(k, threading.Lock())).acquire(blocking=False):
+            turns.aside(lock.acquire)
+        try:
             if k not in self._plain:
                 self._plain[k] = None
                 with contextlib.suppress(IllDefinedCovarianceError):
                     self._plain[k] = self._search(TIED_DIAG, k, None, n_threads)
+        finally:
+            lock.release()
         if (plain := self._plain[k]) is None or kind is TIED_DIAG:
             return plain or self._search(kind, k, None, n_threads)
         return self._search(kind, k, plain.run.mixture, n_threads)
@@ -151,10 +156,11 @@ class _Level:
             _precise(self._kmeans.rows, n_threads),
         )
         X, weights, failures = self._kmeans.X, self._kmeans.weights, 0
+        trials = 3 if k >= 10 or self._effort > _LEAST_EFFORT else 2
         for number in range(4 * k if k > 2 else 0):
             Z = self._views[number % len(self._views)].Z
             moves = proposals(rows, X, Z, weights, best.run.mixture, best.doomed, random)
-            better = self._improved(best, islice(moves, 3), n_threads)
+            better = self._improved(best, islice(moves, trials), n_threads)
             best, failures = (better, 0) if better else (best, failures + 1)
             if failures >= self._effort // 4 + 1:
                 break

@@ -17,7 +17,7 @@ from fastgmm.model.covariance import Array
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.statistics import Statistics
 
-_SPLIT_ITERATIONS = 4
+_SPLIT_ITERATIONS = 3
 _SHORTLIST = 8  # merges, and splits, that are combined
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,8 @@ from fastgmm.fitting.collapse import Inspector
 from fastgmm.fitting.em import Run
 from fastgmm.fitting.explore import Explorer
 from fastgmm.fitting.rules import Rule
-from fastgmm.model import criteria
+from fastgmm.kernels import turns
+from fastgmm.model import criteria, loops
 from fastgmm.model.covariance import Array, Covariance
 from fastgmm.model.tile import FLOAT64
 
@@ -76,6 +79,10 @@ class Sweep:
         self._rows = rows.using(rows.n_threads, FLOAT64)
         self._profile, self._rule, self._candidates = profile, rule, candidates
         self._outcomes: dict[int, Outcome] = {}
+        n, d = profile.n_rows, rows.n_features
+        self._tiny = not rows.incomplete and all(
+            loops.is_small(kind, k, n, d, n_threads=2) for kind, k in candidates
+        )
         self._likelihoods = np.full((len(candidates), 2), np.nan)
 
     def run(
@@ -149,7 +156,10 @@ class Sweep:
 
         order, pool = sorted(which, key=size, reverse=True), ThreadPoolExecutor(workers)
         try:
-            outcomes = map(attempt, order) if workers == 1 else pool.map(attempt, order)
+            job: Callable[[int], Outcome] = attempt
+            if self._tiny:
+                job = partial(turns.in_turn, threading.Lock(), attempt)
+            outcomes = map(attempt, order) if workers == 1 else pool.map(job, order)
             for done, (i, outcome) in enumerate(zip(order, outcomes, strict=True), 1):
                 self._outcomes[i] = outcome
                 self._report(task, i, done, len(order))

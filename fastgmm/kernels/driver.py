@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastgmm.kernels import threads
+from fastgmm.kernels import threads, turns
 from fastgmm.kernels.calls import address, doubles_at, emit_call, function
 from fastgmm.kernels.compilation import Doubles, Integers, inlined, kernel
 from fastgmm.kernels.cpu import round_up
@@ -207,7 +207,7 @@ class Script:
     def repeat(self, times: int) -> None:
         """Run it without the GIL."""
         self.left[0] = times
-        function(worker(), 2, False)(self._address, ALONE)
+        turns.aside(function(worker(), 2, False), self._address, ALONE)
 
 
 @functools.cache

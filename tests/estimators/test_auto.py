@@ -10,7 +10,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from fastgmm import AutoGaussianMixture, BayesianGaussianMixture, GaussianMixture, load, scan
 from fastgmm.fitting.explore import Explorer
 from tests import reference
-from tests.helpers import KINDS, assert_same_bits, blobs, each_kind, parameters_of, same_partition
+from tests.helpers import (
+    KINDS,
+    ROOT,
+    assert_same_bits,
+    blobs,
+    each_kind,
+    parameters_of,
+    same_partition,
+)
 
 
 def auto(*candidates, **options):
@@ -49,6 +57,14 @@ def test_groups_among_noise_columns(d, kind):
     model = auto(range(1, 4), ["full", "diag", "spherical"]).fit(X)
     assert chosen(model) == (kind, 3)
     assert same_partition(model.predict(X), labels)
+
+
+@pytest.mark.parametrize(("name", "want"), [("thyroid", ("diag", 3)), ("faithful", ("tied", 3))])
+def test_mclusts_choices(name, want):
+    if not (path := ROOT.parent / f"shared/data/classic/{name}.npz").is_file():
+        pytest.skip("the public data is absent")
+    for seed in range(2):
+        assert chosen(AutoGaussianMixture(random_state=seed).fit(np.load(path)["X"])) == want
 
 
 def test_it_runs_to_real_convergence():
