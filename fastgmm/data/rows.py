@@ -175,22 +175,10 @@ class Rows:
             pool.give(fused)
         return results
 
-    def statistics(
-        self,
-        mixture: Mixture,
-        plan: Plan,
-        kind: Covariance | None,
-        hard: bool = False,
-        centres: Array | None = None,
-    ) -> Measured:
-        """For one request, centred on the means by default."""
-        centres = mixture.means if centres is None else centres
-        return self.measure([Request(mixture, plan, kind, hard, centres)])[0]
-
     def moments(self, kind: Covariance, near: Array) -> Statistics:
         """The statistics of all rows as one component, whose mean is `near` (d,) or close to it."""
         one = Mixture.around(near[None], 1.0)
-        return self.statistics(one, Plan.safest(one), kind, hard=True)[0]
+        return self.measure([Request(one, Plan.safest(one), kind, True, one.means)])[0].statistics
 
     def profile(self) -> Profile:
         """Check every row."""

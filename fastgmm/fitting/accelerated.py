@@ -10,6 +10,7 @@ from fastgmm.fitting.em import Run, reached, request, small_block, step
 from fastgmm.fitting.rules import Rule
 from fastgmm.model import pool
 from fastgmm.model.loops import Ascent
+from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Measured
 
 
@@ -30,15 +31,16 @@ def converge(rows: Rows, rule: Rule, starts: Sequence[Run], goal: Goal) -> list[
         rows.progress.task(f"iteration {reads}, {len(going)} of {len(starts)} models")
         points = [course.ascent.point() for course in going]
         answers = rows.measure([request(rows, point) for point in points])
-        for course, answer in zip(going, answers, strict=True):
-            course.take(answer)
+        for course, point, answer in zip(going, points, answers, strict=True):
+            course.take(point, answer)
     return [course.finish() for course in courses]
 
 
 class _Course:
     def __init__(self, rows: Rows, rule: Rule, start: Run, goal: Goal) -> None:
         self._rows, self._rule, self._start, self._most = rows, rule, start, goal.max_iter
-        self._block, self._error = small_block(rows, start.mixture), None
+        self._block = small_block(rows, start.mixture)
+        self._error: ValueError | None = None
         self.ascent = pool.take(Ascent, start.mixture.kind, *start.mixture.means.shape)
         self.ascent.begin(start.mixture, start.bound, rule.ridge, rows.dtype, goal.tol, goal.cycles)
 
@@ -51,9 +53,9 @@ class _Course:
                 return True
         return False
 
-    def take(self, measured: Measured) -> None:
+    def take(self, point: Mixture, measured: Measured) -> None:
         try:
-            made = step(self._rows, self.ascent.point(), self._rule, measured=measured)
+            made = step(self._rows, point, self._rule, measured=measured)
         except ValueError as error:
             self._error = None if self.ascent.drop_jump() else error
         else:
@@ -63,5 +65,3 @@ class _Course:
         outcome = self._error or reached(self.ascent, self._start)
         pool.give(self.ascent)
         return outcome
-
-    _error: ValueError | None

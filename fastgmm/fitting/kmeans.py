@@ -15,7 +15,7 @@ from fastgmm.model.covariance import SPHERICAL, Array
 from fastgmm.model.loops import Lloyd, Seeder
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.passes import Plan
-from fastgmm.model.tile import FLOAT32, Block
+from fastgmm.model.tile import Block
 
 # scikit-learn's, so that a seed gives the same clusters.
 _MAX_ITER, _TOL = 300, 1e-4
@@ -36,9 +36,7 @@ class KMeans:
             if 1e-300 < self.variance < np.inf
             else 1.0
         )
-        self._real = rows.dtype
-        if rows.dtype == FLOAT32:
-            self._real = Plan.of(self.nearest(self.mean[None]), FLOAT32).real
+        self._real = Plan.of(self.nearest(self.mean[None]), rows.dtype).real
 
     def _plan(self, k: int) -> Plan:
         return Plan(SPHERICAL, k, len(self.mean), self._real, False)
